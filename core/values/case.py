@@ -25,6 +25,9 @@ class Roi:
     kind: str = ""  # DICOM's RTROIInterpretedType
     spr: float | None = None  # a stopping-power ratio that replaces the CT's inside the region
     density_g_cc: float | None = None  # the same, given as a mass density
+    electron_density: float | None = None  # relative to water. Some systems state one for every ROI, and mean nothing
+    whole: Volume | None = None  # its coverage with the parts beyond the CT, if it has any
+    number: int | None = None  # by which a plan refers to it, if it was read from DICOM
 
     @property
     def volume_cc(self) -> float:
@@ -35,12 +38,12 @@ class Roi:
 class Case:
     ct: Volume  # in HU
     rois: tuple[Roi, ...] = field(converter=tuple[Roi, ...])
-    position: str = "HFS"
+    position: str = "HFS"  # empty if the CT does not say; a plan may then supply it
     frame_of_reference: str = ""
     identity: Mapping[str, Any] = field(factory=dict, repr=False)  # what an export copies; never logged or summarised
     notes: tuple[str, ...] = ()  # what the reader left out or assumed
     simulated: bool = False
 
     def __attrs_post_init__(self) -> None:
-        if self.position not in POSITIONS:
+        if self.position and self.position not in POSITIONS:
             raise unknown("patient position", self.position, POSITIONS)

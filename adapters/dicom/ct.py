@@ -8,6 +8,7 @@ from pydicom.dataset import Dataset
 from pydicom.pixels.utils import pixel_array
 
 from steadybeam.adapters.dicom.datasets import File, items, number, text
+from steadybeam.adapters.dicom.gaps import gap_notes
 from steadybeam.adapters.dicom.stack import Plane, Stack
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
@@ -15,7 +16,6 @@ from steadybeam.core.values.grid import Array, Volume
 
 AIR_HU = -1000
 LOWEST_HU = -1024  # anything lower is padding, whether the file declares it or not
-WIDEST_GAP_MM = 10.0  # the thickest slices that scanners make
 _FRAME_GROUPS = (
     "PlanePositionSequence",
     "PlaneOrientationSequence",
@@ -88,30 +88,13 @@ def _slices(file: File) -> list[Slice]:
         return found
 
 
-def _gap_notes(stack: Stack) -> list[str]:
-    if stack.even:
-        return []
-    positions, axis = stack.positions_mm, "xyz"[stack.axes[0]]
-    gaps = np.diff(positions)
-    beside = np.pad(gaps, 1)
-    notes = []
-    for i in np.flatnonzero(gaps > 1.5 * gaps.min()):
-        where = f"between {axis} = {positions[i]:g} and {positions[i + 1]:g} mm"
-        require(gaps[i] <= WIDEST_GAP_MM + 0.1, f"CT slices are missing {where}. Copy or export the whole series.")
-        if gaps[i] > 1.5 * max(beside[i], beside[i + 2]):
-            middle = f"{axis} = {positions[i] + gaps[i] / 2:g} mm"
-            notes.append(f"The CT is missing a slice around {middle} ({where}); it was interpolated.")
-    step = stack.grid.spacing_mm[stack.axes[0]]
-    return [*notes, f"CT slices lie {gaps.min():g} to {gaps.max():g} mm apart, and were resampled to {step:g} mm."]
-
-
 def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[str]]:
     """The volume, where its slices truly lay, and notes."""
     slices = [one for file in files for one in _slices(file)]
     check_size("voxels", sum(one.plane.shape[0] * one.plane.shape[1] for one in slices))
     stack = Stack.of([one.plane for one in slices])
     require(len(stack.members) > 1, "The CT has only one slice. Copy or export the whole series.")
-    notes = _gap_notes(stack)
+    notes = gap_notes(stack)
     if repeats := len(slices) - len(stack.members):
         notes.append(f"Repeated CT slices were dropped: {repeats}.")
 

@@ -12,6 +12,7 @@ from steadybeam.core.errors import require
 from steadybeam.core.values.grid import Array, Grid, Volume
 
 SAME_PLANE_MM = 0.02  # positions are often written to two decimals
+ROUNDING_MM = 0.101  # some scanners round positions to 0.1 mm
 MISPLACED_MM = 0.25  # the furthest that a pixel may lie from where the grid puts it
 _BATCH = 64  # planes copied at once; one at a time, each pixel would touch a cache line of its own
 
@@ -104,15 +105,15 @@ def copy_planes(planes: Iterator[Array], into: Array) -> None:
             into[start : start + _BATCH, row : row + 8] = batch[:, row : row + 8]
 
 
-def group_planes(positions_mm: Array) -> tuple[Array, list[list[int]]]:
+def group_planes(positions_mm: Array, within_mm: float = SAME_PLANE_MM) -> tuple[Array, list[list[int]]]:
     """The distinct positions, ascending, and the indices of those given that lie at each."""
     order = np.argsort(positions_mm, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(positions_mm[order]) > SAME_PLANE_MM) + 1)
+    groups = np.split(order, np.flatnonzero(np.diff(positions_mm[order]) > within_mm) + 1)
     return positions_mm[[group[0] for group in groups]], [group.tolist() for group in groups]
 
 
 def _agree(centres_mm: Array, positions_mm: Array) -> bool:
-    return bool(np.abs(centres_mm - positions_mm).max() <= 0.1)  # some scanners round positions to 0.1 mm
+    return bool(np.abs(centres_mm - positions_mm).max() <= ROUNDING_MM)
 
 
 def _lattice(positions_mm: Array, lone_thickness_mm: float) -> tuple[float, float, int]:

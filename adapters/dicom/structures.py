@@ -8,16 +8,15 @@ import numpy as np
 from attrs import evolve, frozen
 from pydicom.dataset import Dataset
 
-from steadybeam.adapters.dicom.contours import extent, flat_axis, rasterise
+from steadybeam.adapters.dicom.contours import KEPT_BEYOND_MM, extent, flat_axis, overhang, rasterise, room
 from steadybeam.adapters.dicom.datasets import items, number, numbers, text
 from steadybeam.adapters.dicom.stack import Stack
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
 from steadybeam.core.values.case import Roi
-from steadybeam.core.values.grid import Array, Grid
+from steadybeam.core.values.grid import Array, Grid, Volume
 
 _MATTER = ("EXTERNAL", "SUPPORT", "FIXATION", "BOLUS")
-_DENSEST_TISSUE = 2.0  # relative electron density; cortical bone has about 1.8
 _WATER_EXCITATION_EV = 75.0  # ICRU 49
 _BETHE_BRACKET = 12.161  # ln(2 m c^2 beta^2 gamma^2 / eV) - beta^2, for protons of 100 MeV
 
@@ -51,7 +50,7 @@ def _by_roi(data: Dataset, sequence: str, *inner: str) -> dict[float | None, lis
     return joined
 
 
-def _with_material(roi: Roi, observations: list[Dataset]) -> tuple[Roi, list[str]]:
+def _with_material(roi: Roi, observations: list[Dataset]) -> Roi:
     stated = {
         text(item, "ROIPhysicalProperty"): value
         for observation in observations
@@ -63,13 +62,8 @@ def _with_material(roi: Roi, observations: list[Dataset]) -> tuple[Roi, list[str
     electrons, excitation_ev = stated.get("REL_ELEC_DENSITY"), stated.get("MEAN_EXCI_ENERGY")
     if roi.spr is None and electrons is not None and excitation_ev:
         ratio = (_BETHE_BRACKET - math.log(excitation_ev)) / (_BETHE_BRACKET - math.log(_WATER_EXCITATION_EV))
-        return evolve(roi, spr=electrons * ratio), []
-    if roi.spr is not None or roi.density_g_cc is not None or electrons is None:
-        return roi, []
-    start = f"ROI '{roi.name}' states only an electron density ({electrons:g})"
-    if electrons > _DENSEST_TISSUE:
-        return roi, [f"{start}, which does not give a metal's stopping power. Override its stopping power."]
-    return evolve(roi, spr=electrons), [f"{start}, which was taken as its stopping-power ratio."]
+        return evolve(roi, spr=electrons * ratio)
+    return evolve(roi, electron_density=electrons) if roi.spr is None and roi.density_g_cc is None else roi
 
 
 def _points(contour: Dataset, name: str) -> Array:
@@ -96,19 +90,20 @@ def drawings(data: Dataset) -> Iterator[Drawing]:
     for key, item in zip(keys, declared, strict=True):
         name = text(item, "ROIName") or f"ROI {text(item, 'ROINumber')}"
         kind = next(filter(None, (text(one, "RTROIInterpretedType") for one in observations[key])), "")
-        roi, notes = _with_material(Roi(name, None, kind.upper()), observations[key])
+        roi = _with_material(Roi(name, None, kind.upper(), number=None if key is None else int(key)), observations[key])
         outlines = [(contour, _points(contour, name)) for contour in contours[key]]
         check_size("contour points", total := total + sum(len(points) for _, points in outlines))
         closed = [points for contour, points in outlines if _closed(contour, points)]
-        if others := len(outlines) - len(closed):
-            notes.append(f"ROI '{name}' has points or open lines ({others}), which have no volume.")
+        others = len(outlines) - len(closed)
+        notes = [f"ROI '{name}' has points or open lines ({others}), which have no volume."] if others else []
         yield Drawing(roi, text(item, "ReferencedFrameOfReferenceUID"), closed, notes)
 
 
 def check_room(drawn: list[Drawing], grid: Grid) -> None:
     """A few contour points can span the whole CT, so a small file could ask for any amount of memory."""
-    boxes = (grid.covering(extent(one.contours).clip(*grid.bounds_mm)) for one in drawn if one.contours)
-    check_size("voxels in ROIs", sum(box.size for box in boxes))
+    extents = (extent(one.contours) for one in drawn if one.contours)
+    sides = (np.diff(corners.clip(*room(corners, grid)), axis=0) / grid.spacing_mm + 1 for corners in extents)
+    check_size("voxels in ROIs", sum(voxels.prod() for voxels in sides))
 
 
 def place(drawing: Drawing, stack: Stack, frame_of_reference: str) -> tuple[Roi, list[str]]:
@@ -124,14 +119,21 @@ def place(drawing: Drawing, stack: Stack, frame_of_reference: str) -> tuple[Roi,
         matter = roi.kind in _MATTER or roi.spr is not None or roi.density_g_cc is not None
         require(not matter, f"{fault}. Copy it to the planning CT in your planning system, and export again.")
         return roi, [*notes, f"{fault}, and was left empty."]
-    coverage, dropped = rasterise(drawing.contours, axis, stack)
-    if dropped:
-        where = ", ".join(f"{position:g}" for position in dropped[:5]) + (", ..." if len(dropped) > 5 else "")
-        notes = [
-            *notes,
-            f"ROI '{roi.name}' has contours beyond the CT, at {'xyz'[axis]} = {where} mm; they were dropped.",
-        ]
-    index = np.delete(stack.grid.index(extent(drawing.contours)), axis, 1)
-    if (index < -1.5).any() or (index > np.delete(stack.grid.shape, axis) + 0.5).any():
-        notes = [*notes, f"ROI '{roi.name}' reaches beyond the sides of the CT, and was cut off there."]
-    return evolve(roi, coverage=coverage), notes
+    whole, corners = rasterise(drawing.contours, axis, stack), extent(drawing.contours)
+    if not (beyond := overhang(corners, stack.grid)).any():
+        return evolve(roi, coverage=whole), notes
+    faces = stack.grid.bounds_mm
+    where = " and ".join(f"{'xyz'[along]} = {faces[end, along]:g}" for end, along in np.argwhere(beyond))
+    far = (np.abs(corners - faces)[beyond] > KEPT_BEYOND_MM).any()
+    note = (
+        f"ROI '{roi.name}' reaches beyond the CT, past {where} mm. Its statistics cover the part in the CT; "
+        f"a material in it counts {f'up to {KEPT_BEYOND_MM:g} mm beyond' if far else 'in full'}."
+    )
+    return evolve(roi, coverage=whole and _cropped(whole, stack.grid), whole=whole), [*notes, note]
+
+
+def _cropped(whole: Volume, grid: Grid) -> Volume | None:
+    offset = np.rint(whole.grid.index(grid.origin_mm)).astype(int)
+    start, stop = np.clip([offset, offset + grid.shape], 0, whole.grid.shape)
+    values = whole.values[tuple(map(slice, start, stop))]
+    return Volume(whole.grid.part(start, stop), values).trimmed() if values.size else None

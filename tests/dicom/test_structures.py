@@ -66,11 +66,39 @@ def test_contours_off_the_slices_keep_their_length(drawn, z_mm, length_mm):
     assert not notes
 
 
-def test_what_lies_beyond_the_ct_is_named(drawn):
-    roi, notes = drawn(contours(rectangle(right=40), [9, 12, 15, 18]))
-    assert roi.volume_cc == pytest.approx((14.25 + 10) * 10 * 6 / 1000, 2e-3)
-    assert "z = 15, 18 mm; they were dropped" in notes
-    assert "beyond the sides" in notes
+@pytest.mark.parametrize(
+    ("outline", "z_mm", "in_ct_mm3", "whole_mm3", "words"),
+    [
+        (rectangle(right=40), [9, 12, 15, 18], 242.5 * 6, 500 * 12, "past x = 14.25 and z = 13.5 mm"),
+        (rectangle(front=70, back=75), Z, 0, 60 * 27, "past y = 61 mm"),  # a couch below the field of view
+        (rectangle(), [-27, -22, -17, -12, -9], 120 * 6, 120 * 22, "past z = -13.5 mm"),  # coarser beyond the end
+        (rectangle(), [6, 12, 18, 24], 120 * 10.5, 120 * 24, "counts in full"),
+        (rectangle(), [20, 21, 22], 0, 120 * 3, "counts in full"),
+        (rectangle(), [0, 99], 120 * 3, 120 * 6, "counts in full"),  # in two parts
+        (rectangle(right=9000), [0], 242.5 * 3, 5252.5 * 3, "counts up to 500 mm beyond"),
+    ],
+)
+def test_what_lies_beyond_the_ct_is_kept_and_named(drawn, outline, z_mm, in_ct_mm3, whole_mm3, words):
+    roi, notes = drawn(contours(outline, z_mm))
+    assert roi.volume_cc == pytest.approx(in_ct_mm3 / 1000)
+    assert (roi.coverage is None) == (in_ct_mm3 == 0)
+    assert roi.whole.values.sum() * roi.whole.grid.voxel_cc == pytest.approx(whole_mm3 / 1000, 2e-3)
+    assert words in notes
+
+
+def test_an_roi_that_fills_the_ct_does_not_reach_beyond_it(drawn):
+    roi, notes = drawn(contours(rectangle(-21.8, 14.3, 29, 61), Z[::2]))
+    assert (roi.whole, notes, roi.volume_cc) == (None, "", pytest.approx(36 * 32 * 27 / 1000))
+
+
+@pytest.mark.parametrize("keyhole", [False, True])
+@pytest.mark.parametrize("wall_mm", [0.1, 0.23, 1])
+def test_a_shell_thinner_than_a_voxel_keeps_its_volume(drawn, wall_mm, keyhole):
+    inner = rectangle(-18 + wall_mm, 9 - wall_mm, 33 + wall_mm, 57 - wall_mm)
+    outlines = [[*OUTER, OUTER[0], inner[0], *inner[::-1]]] if keyhole else [OUTER, inner]
+    roi, _ = drawn(*(contours(outline, [0]) for outline in outlines))
+    assert roi.volume_cc == pytest.approx((102 * wall_mm - 4 * wall_mm**2) * 3 / 1000, 1e-3)
+    assert roi.coverage.at([-18, 44, 0]) * 1.5 == pytest.approx(min(wall_mm, 0.75), 1e-3)
 
 
 def test_contours_in_sagittal_planes(drawn):
@@ -91,6 +119,7 @@ def test_names_follow_their_numbers_past_empty_rois_points_and_lines(read):
     case = read(None, structure_set(rois, kinds={"PTV 54/30#": "PTV"}))
     assert [roi.name for roi in case.rois] == list(rois)
     assert [roi.volume_cc for roi in case.rois] == pytest.approx([0, 0.36, 0, 0, 0.72])
+    assert [roi.number for roi in case.rois] == [40, 37, 34, 31, 28]
     assert [roi.kind for roi in case.rois] == ["ORGAN", "PTV", "ORGAN", "ORGAN", "ORGAN"]
     assert ["Marker" in case.notes[0], "Wire" in case.notes[1]] == [True, True]
 
@@ -124,7 +153,6 @@ def test_a_contour_over_64_kb_is_read_from_un(read):
         ({"REL_STOP_RATIO": 1.3, "REL_MASS_DENSITY": 2, "REL_ELEC_DENSITY": 1.9}, 1.3),
         ({"REL_MASS_DENSITY": 4.51}, 3.2),  # titanium
         ({"REL_ELEC_DENSITY": 2.343, "MEAN_EXCI_ENERGY": 166}, 2.106),  # aluminium, by hand from Bethe's formula
-        ({"REL_ELEC_DENSITY": 1.05}, 1.05),
     ],
 )
 def test_a_material_in_the_structure_set_reaches_the_stopping_powers(read, stated, spr):
@@ -135,10 +163,17 @@ def test_a_material_in_the_structure_set_reaches_the_stopping_powers(read, state
     assert medium.at([-16.5, 36, -12]) < 1.1
 
 
-def test_the_electron_density_of_a_metal_is_no_stopping_power(drawn):
-    roi, notes = drawn(contours(HOLE, Z), properties={"A": {"REL_ELEC_DENSITY": 6.7}})
-    assert roi.spr is None
-    assert "Override its stopping power" in notes
+@pytest.mark.parametrize(
+    ("stated", "kept"),
+    [
+        ({"REL_ELEC_DENSITY": 1.0}, (None, None, 1.0)),
+        ({"REL_ELEC_DENSITY": 6.7}, (None, None, 6.7)),
+        ({"REL_ELEC_DENSITY": 1.1, "REL_MASS_DENSITY": 1.2}, (None, 1.2, None)),
+    ],
+)
+def test_an_electron_density_alone_is_no_stopping_power(drawn, stated, kept):
+    roi, notes = drawn(contours(HOLE, Z), properties={"A": stated})
+    assert (roi.spr, roi.density_g_cc, roi.electron_density, notes) == (*kept, "")
 
 
 def test_an_roi_that_cannot_be_placed_is_refused_only_if_the_dose_depends_on_it(drawn):

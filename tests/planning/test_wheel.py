@@ -1,9 +1,12 @@
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import metadata
 from zipfile import ZipFile
 
 from manual import ROOT
+from packaging.requirements import Requirement
 
 PACKAGES = ("core", "plugins", "adapters")
 
@@ -20,3 +23,17 @@ def test_the_wheel_holds_every_source_template_and_weight(tmp_path):
     with ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == wanted
         assert 0 < sum(item.file_size for item in wheel.filelist if item.filename.endswith(".safetensors")) < 5e6
+
+
+def test_nothing_that_is_required_is_under_the_gpl():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    waiting, seen = [*map(Requirement, project["dependencies"])], set()
+    while waiting:
+        if (wanted := waiting.pop()) in seen:
+            continue
+        seen.add(wanted)
+        about, extras = metadata(wanted.name), ("", *wanted.extras)
+        title = about.get("License", "")[:80]  # the rest may speak of a compiler's runtime
+        assert "GPL" not in f"{about.get('License-Expression')} {about.get_all('Classifier')} {title}", wanted.name
+        needed = map(Requirement, about.get_all("Requires-Dist", []))
+        waiting += [n for n in needed if not n.marker or any(n.marker.evaluate({"extra": extra}) for extra in extras)]

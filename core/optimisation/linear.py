@@ -11,6 +11,10 @@ from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
 
+AS_INEQUALITY = "Yield inequalities instead, such as `spots.mu[0] <= 2`."
+NEVER_HOLDS = "A linear constraint is infeasible: it can never hold, whatever the spots' MU. Relax or remove it."
+NOT_LINEAR = f"A linear constraint is not linear in the spots' MU, or can never hold. {AS_INEQUALITY}"
+
 
 @define(eq=False)
 class SpotModel:
@@ -52,28 +56,20 @@ class Compiled:
 
     @classmethod
     def of(cls, plugins: Iterable[Any], plan: Plan, mean_rows: Callable[[str], Array]) -> Self:
+        from pyomo.common.errors import PyomoException
         from pyomo.environ import ConcreteModel, ConstraintList, Var, VarList
-        from pyomo.repn.plugins.standard_form import LinearStandardFormCompiler
-        from scipy.sparse import csr_array
 
         model = ConcreteModel()
         model.mu, model.correction, model.rules = Var(range(plan.spots)), VarList(), ConstraintList()
         spots = SpotModel(plan, model.mu, model, mean_rows)
         try:
             for plugin in plugins:
-                for inequality in plugin(spots):
-                    model.rules.add(inequality)
-            form = LinearStandardFormCompiler().write(model)
-        except ValueError as error:
-            raise SteadybeamError(
-                f"A linear constraint is not linear in the spots' MU, or can never hold: {error}"
-            ) from error
-        place = {id(v): n for n, v in enumerate([*model.mu.values(), *model.correction.values()])}
-        columns = [place[id(variable)] for variable in form.columns]
-        matrix = csr_array(form.A) @ csr_array(
-            (np.ones(len(columns)), (range(len(columns)), columns)), (len(columns), len(place))
-        )
-        return cls(matrix[:, : plan.spots], matrix[:, plan.spots :], np.array(form.rhs, float), tuple(spots._corrected))
+                _add(model.rules, plugin(spots))
+            _check_only_inequalities(model)
+            matrix, limit = _rows(model)
+        except (ValueError, PyomoException) as error:
+            raise SteadybeamError(f"{NOT_LINEAR} Pyomo says: {error}") from error
+        return cls(matrix[:, : plan.spots], matrix[:, plan.spots :], limit, tuple(spots._corrected))
 
     def on_mu(self, corrections_gy: Array, usual_mu: Array) -> LinearConstraints:
         """With each row in per cent of its size."""
@@ -86,5 +82,77 @@ class Compiled:
     def check_feasible(self, most_mu: float | None) -> None:
         from scipy.optimize import linprog
 
-        answer = linprog(np.zeros(self.by_mu.shape[1]), self.by_mu, self.limit, bounds=(0, most_mu))
-        require(answer.status != 2, "The linear constraints are infeasible: they contradict each other. Relax one.")
+        def is_feasible(most: float | None) -> bool:
+            return bool(linprog(np.zeros(self.by_mu.shape[1]), self.by_mu, self.limit, bounds=(0, most)).status != 2)
+
+        if not is_feasible(most_mu):
+            require(is_feasible(None), "The linear constraints are infeasible: they contradict each other. Relax one.")
+            raise SteadybeamError(
+                f"The linear constraints are infeasible within the machine's MU limit of {most_mu:g} MU a spot "
+                "(max_mu). Relax them, place more spots, or raise that limit in the machine file if the machine allows."
+            )
+
+
+def _add(rules: Any, stated: Any) -> None:
+    """Comparing two numbers gives a bool, which Pyomo does not take."""
+    from pyomo.environ import Constraint
+
+    require(isinstance(stated, Iterable), f"A linear constraint yields nothing. {AS_INEQUALITY}")
+    for rule in stated:
+        is_constant = isinstance(rule, bool | np.bool_)
+        require(rule is not Constraint.Infeasible and (not is_constant or rule), NEVER_HOLDS)
+        if not is_constant:
+            rules.add(rule)
+
+
+def _check_only_inequalities(model: Any) -> None:
+    """The finished plan is scaled and rounded to the machine's MU. Only an inequality gets a margin for that."""
+    from pyomo.environ import Block, Constraint, Expression, Param, RangeSet, Set, Var
+
+    for part in model.component_objects(active=True):
+        require(
+            part.ctype in (Block, Constraint, Expression, Param, RangeSet, Set, Var),
+            f"A linear constraint adds the {part.ctype.__name__} '{part.name}', which no plan honours. {AS_INEQUALITY}",
+        )
+    for variables, least in ((model.mu, 0), (model.correction, -np.inf)):
+        for variable in variables.values():
+            lower, upper = variable.bounds
+            if variable.fixed or not variable.is_continuous() or upper is not None or (lower or least) > least:
+                raise SteadybeamError(
+                    f"A linear constraint fixes {variable.name}, or sets its bounds or domain, which would not outlast "
+                    f"the plan's scaling and rounding. {AS_INEQUALITY}"
+                )
+
+
+def _rows(model: Any) -> tuple[Any, Array]:
+    """`matrix @ [mu, corrections] <= limit`, with a row for each side of each constraint."""
+    from pyomo.environ import Constraint
+    from pyomo.repn import generate_standard_repn
+    from scipy.sparse import csr_array
+
+    place = {id(v): n for n, v in enumerate([*model.mu.values(), *model.correction.values()])}
+    factors: list[float] = []
+    columns: list[int] = []
+    starts, limits = [0], []
+    for rule in model.component_data_objects(Constraint, active=True):
+        terms = generate_standard_repn(rule.body, quadratic=False)
+        require(terms.is_linear() and all(id(variable) in place for variable in terms.linear_vars), NOT_LINEAR)
+        sides = [(sign, side - terms.constant) for sign, side in ((1, rule.ub), (-1, rule.lb)) if side is not None]
+        require(
+            np.isfinite([*terms.linear_coefs, *(side for _, side in sides)]).all(),
+            "A linear constraint holds NaN or infinity. Check that plugin and its options.",
+        )
+        if not any(terms.linear_coefs):
+            require(all(sign * side >= 0 for sign, side in sides), NEVER_HOLDS)
+            continue
+        require(
+            len(sides) < 2 or rule.lb != rule.ub,
+            "A linear constraint is an equality, which would not outlast the plan's scaling and rounding. Yield a "
+            "lower and an upper limit that are a few per cent apart.",
+        )
+        for sign, side in sides:
+            factors += [sign * factor for factor in terms.linear_coefs]
+            columns += [place[id(variable)] for variable in terms.linear_vars]
+            starts.append(len(columns))
+            limits.append(sign * side)
+    return csr_array((factors, columns, starts), (len(limits), len(place)), float), np.array(limits, float)

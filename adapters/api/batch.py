@@ -16,11 +16,14 @@ from steadybeam.adapters.files import batches
 from steadybeam.adapters.files.batches import Patient
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
+from steadybeam.adapters.files.output import resolved
+from steadybeam.adapters.files.resumable import claimed
 from steadybeam.core.compute import threads
 from steadybeam.core.contracts.config import Config, Settings, configure, merge
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require, unknown
+from steadybeam.core.optimisation.solver import check_solver
 from steadybeam.core.values.batch import Batch, Outcome
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
@@ -45,7 +48,8 @@ def plan_each(
 
     `rois` gives a case its own ROI names. `scheduler` and `workers` are those of `run_each`.
     """
-    configure(Registry.discover(), settings or {})
+    registry = Registry.discover()
+    check_solver(registry, configure(registry, settings or {}))
     own = _own_settings(list(cases), settings or {}, rois or {})
     task = partial(_plan_case, load_machine(machine), load_calibration(calibration))
     items = [(key, case, own[key]) for key, case in cases.items()]
@@ -70,8 +74,9 @@ def batch(
     `rois` is a table, or a mapping by folder name. Patients get pseudonyms unless `folder_names` is set.
     `finished` hears of each patient in turn. With no scheduler, the `threads` setting is for the whole batch.
     """
-    out, registry, settings = Path(out).resolve(), Registry.discover(), dict(settings or {})
+    out, registry, settings = resolved(out), Registry.discover(), dict(settings or {})
     config, machine, calibration = configure(registry, settings), load_machine(machine), load_calibration(calibration)
+    check_solver(registry, config)
     if scheduler is None:
         settings.pop("threads", None)
     folders = batches.find_patients(Path(folder).resolve(), out)
@@ -80,21 +85,22 @@ def batch(
     shared = {"steadybeam": version("steadybeam"), "machine": _digest(machine), "calibration": _digest(calibration)}
     records = {name: unstructure(configure(registry, own[name])) | shared | {"threads": None} for name in own}
 
-    patients = batches.open_batch(folders, out, folder_names)
-    for patient in (patient for patient in patients if patient.planned):
-        batches.check_same_settings(patient, records[patient.folder.name])
-    outcomes = {patient: batches.read_outcome(patient, earlier=True) for patient in patients if patient.planned}
-    items = [(p, own[p.folder.name], records[p.folder.name]) for p in patients if p not in outcomes]
-    task = partial(_plan_folder, machine, calibration)
-    with threads(config.threads):
-        for (patient, *_), result in run_each(task, items, scheduler=scheduler, workers=workers):
-            if isinstance(result, Failure):
-                outcomes[patient] = Outcome(patient.label, batches.without_names(result.message, patient))
-            else:
-                outcomes[patient] = batches.read_outcome(patient, earlier=False)
-            finished(outcomes[patient], len(outcomes), len(patients))
-    summed = _sum_up(tuple(outcomes[patient] for patient in patients), config, machine, calibration)
-    batches.save_summaries(summed, out)
+    with claimed(out / batches.STATE):
+        patients = batches.open_batch(folders, out, folder_names)
+        for patient in (patient for patient in patients if patient.planned):
+            batches.check_same_settings(patient, records[patient.folder.name])
+        outcomes = {patient: batches.read_outcome(patient, earlier=True) for patient in patients if patient.planned}
+        items = [(p, own[p.folder.name], records[p.folder.name]) for p in patients if p not in outcomes]
+        task = partial(_plan_folder, machine, calibration)
+        with threads(config.threads):
+            for (patient, *_), result in run_each(task, items, scheduler=scheduler, workers=workers):
+                if isinstance(result, Failure):
+                    outcomes[patient] = Outcome(patient.label, batches.without_names(result.message, patient))
+                else:
+                    outcomes[patient] = batches.read_outcome(patient, earlier=False)
+                finished(outcomes[patient], len(outcomes), len(patients))
+        summed = _sum_up(tuple(outcomes[patient] for patient in patients), config, machine, calibration)
+        batches.save_summaries(summed, out)
     return summed
 
 
@@ -119,7 +125,7 @@ def _plan_case(machine: Machine, calibration: Calibration, item: tuple[str, Case
 def _plan_folder(machine: Machine, calibration: Calibration, item: tuple[Patient, Settings, dict[str, Any]]) -> None:
     patient, settings, record = item
     require(
-        patient.folder.is_dir() and (patient.result.parent / "batch.json").exists(),
+        patient.folder.is_dir() and (patient.result.parent / batches.STATE).exists(),
         "Its worker cannot see the patients or --out. Put both on a file system that all share, at the same path.",
     )
     if not patient.planned:  # or else its worker died between saving and saying so

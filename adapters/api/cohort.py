@@ -16,12 +16,14 @@ from steadybeam.adapters.dicom import find_plans, read_case, read_plan
 from steadybeam.adapters.files import batches
 from steadybeam.adapters.files.cohorts import INDEX, Checked, Index, example_path, is_whole
 from steadybeam.adapters.files.examples import save_example
-from steadybeam.adapters.files.resumable import replacing
+from steadybeam.adapters.files.output import resolved
+from steadybeam.adapters.files.resumable import claimed, replacing
 from steadybeam.core.analysis.experience import turn_deg
 from steadybeam.core.compute import threads
 from steadybeam.core.contracts.config import Settings, merge
 from steadybeam.core.contracts.options import Choice, structure, unstructure
 from steadybeam.core.errors import SteadybeamError, require, unknown
+from steadybeam.core.optimisation.solver import check_solver
 from steadybeam.core.values.anatomy import ORGANS, Example
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.plan import Plan
@@ -64,6 +66,8 @@ def example(
 ) -> Example:
     """One training example: the plan, or else a non-robust one made here, recomputed in the settings' scenarios."""
     job = _job(plan, settings or {}, context)
+    if not plan:
+        check_solver(job.registry, job.config)
     with threads(job.config.threads):
         return make_example(job, case, plan, _scenarios(settings or {}))
 
@@ -86,7 +90,7 @@ def cohort(
     A case that lacks one of `organs` is left out. Training patients' errors are larger or smaller than the settings'
     by up to the share `spread`. `rois`, `scheduler` and `workers` are as for `batch`.
     """
-    out, settings = Path(out).resolve(), dict(settings or {})
+    out, settings = resolved(out), dict(settings or {})
     job, simulator = _job(None, settings, context), structure(simulator, Choice, "the simulator")
     for role in {*organs} - {*ORGANS}:
         raise unknown("organ", role, ORGANS)
@@ -94,17 +98,19 @@ def cohort(
     varied(_scenarios(settings), spread, 0)  # refuses errors that grow past the limits
     job.create("simulator", simulator)
     listed = _patients(patients, out, settings, rois, job)
+    _check_solver(job, listed)
     record = unstructure(job.config) | {"rois": None, "threads": None, "spread": spread, "organs": sorted(organs)}
     record |= {"recomputed in": [unstructure(scenario) for scenario in _scenarios(settings)]}
     record |= {"machine": _digest(job.machine), "calibration": _digest(job.calibration)}
-    index = Index.open(out, record | {"patients": unstructure(simulator) if isinstance(patients, int) else "folders"})
-    index.write(out)
+    record |= {"patients": unstructure(simulator) if isinstance(patients, int) else "folders"}
     sent: Context = {"machine": job.machine if context.get("machine") else None, "registry": context.get("registry")}
     sent["calibration"] = job.calibration if context.get("calibration") else None
-    shared = _Shared(out, simulator, tuple(organs), spread, index.salt, sent)
     each = partial(run_each, scheduler=scheduler, workers=workers)
 
-    with threads(job.config.threads):
+    with claimed(out / INDEX), threads(job.config.threads):
+        index = Index.open(out, record)
+        index.write(out)
+        shared = _Shared(out, simulator, tuple(organs), spread, index.salt, sent)
         left_out = _screen(listed, index, shared, each, job)
         kept = [patient for patient in listed if patient not in left_out]
         _record(index, kept, left_out, out)
@@ -115,8 +121,8 @@ def cohort(
                 left_out[patient] = result.message
             elif result:
                 raise SteadybeamError(result)
-    earlier, kept = len(kept) - len(missing), [patient for patient in kept if patient not in left_out]
-    _record(index, kept, left_out, out)
+        earlier, kept = len(kept) - len(missing), [patient for patient in kept if patient not in left_out]
+        _record(index, kept, left_out, out)
     reasons = {p.source.name if isinstance(p.source, Path) else p.label: why for p, why in left_out.items()}
     require(kept, "No patient can be used." + "".join(f"\n{name}: {why}" for name, why in reasons.items()))
     return Built(Counter(index.split(patient.label) for patient in kept), earlier, reasons)
@@ -152,6 +158,15 @@ def _patients(
         return "patient-" + batches.digest(json.dumps([marks, own[folder.name]["rois"]], sort_keys=True))
 
     return [_Patient(label(folder), folder, own[folder.name]) for folder in folders]
+
+
+def _check_solver(job: Job, listed: list[_Patient]) -> None:
+    """Only a patient with no plan needs one. Looking for plans is slow, so it waits for a refusal."""
+    try:
+        check_solver(job.registry, job.config)
+    except SteadybeamError:
+        if any(isinstance(patient.source, int) or not find_plans(patient.source) for patient in listed):
+            raise
 
 
 def _screen(listed: list[_Patient], index: Index, shared: _Shared, each: Any, job: Job) -> dict[_Patient, str]:

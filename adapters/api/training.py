@@ -1,6 +1,7 @@
 """`train`, `predict` and `reproduce` on values in memory. `cohort` and `example` build what they learn from."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,12 +9,13 @@ from steadybeam.adapters.api.cohort import cohort, example
 from steadybeam.adapters.api.planning import Context, make_job
 from steadybeam.adapters.files import models
 from steadybeam.adapters.files.cohorts import read_cohort
-from steadybeam.adapters.files.resumable import begun, replacing, write_state
+from steadybeam.adapters.files.resumable import begun, claimed, replacing, write_state
 from steadybeam.core.compute import thread_count, threads, torch_threads
 from steadybeam.core.contracts.config import Settings, merge
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.training import Trained
 from steadybeam.core.errors import unknown
+from steadybeam.core.optimisation.solver import check_solver
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.cohort import Cohort
 from steadybeam.core.values.results import Prediction
@@ -45,21 +47,22 @@ def train(
         raise unknown("network", kind, KINDS)
     predictors: dict[str, Any] = dict(zip(KINDS, prediction.configured(job), strict=True))
     state = _state(job, cohort, kinds)
-    if folder and leader and not begun(folder / models.STATE, "train", state["settings"]):
-        write_state(folder / models.STATE, state)
-    runs: dict[str, Trained] = {}
-    with torch_threads(job.config.threads or thread_count()):
-        for kind in kinds:
-            resume = models.read_checkpoint(folder, kind) if folder else None
-            for run in epochs(job, predictors[kind], cohort, resume):
-                runs[kind] = run
-                if folder and leader:
-                    models.save_epoch(folder, kind, run)
-            predictors[kind] = runs[kind].best
-        pair = predictors["nominal"], predictors["scenario"]
-        training = Training(pair, runs, scores(pair, cohort.test if leader else ()))
-    if folder and leader:
-        _finish(folder, state, training, cohort)
+    with claimed(folder / models.STATE) if folder and leader else nullcontext():
+        if folder and leader and not begun(folder / models.STATE, "train", state["settings"]):
+            write_state(folder / models.STATE, state)
+        runs: dict[str, Trained] = {}
+        with torch_threads(job.config.threads or thread_count()):
+            for kind in kinds:
+                resume = models.read_checkpoint(folder, kind) if folder else None
+                for run in epochs(job, predictors[kind], cohort, resume):
+                    runs[kind] = run
+                    if folder and leader:
+                        models.save_epoch(folder, kind, run)
+                predictors[kind] = runs[kind].best
+            pair = predictors["nominal"], predictors["scenario"]
+            training = Training(pair, runs, scores(pair, cohort.test if leader else ()))
+        if folder and leader:
+            _finish(folder, state, training, cohort)
     return training
 
 
@@ -82,6 +85,7 @@ def reproduce(
     """The experiment of Eriksson and Zhang on simulated patients. The settings are laid over the preset `paper`."""
     settings = merge({"preset": "paper", **(QUICK_SETTINGS if quick else {})}, settings or {})
     job = make_job(settings, **context)
+    check_solver(job.registry, job.config)
     with threads(job.config.threads), torch_threads(thread_count()):
         return run_experiment(job, settings, size or (QUICK if quick else Size()))
 

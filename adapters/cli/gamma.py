@@ -8,6 +8,7 @@ import typer
 from typer import Option
 
 from steadybeam.adapters.cli.common import Threads
+from steadybeam.adapters.files.output import check_free
 from steadybeam.core.errors import require
 
 app = typer.Typer()
@@ -40,6 +41,7 @@ def gamma(
 
     if map_file:
         api.check_map(map_file)
+        check_free(map_file, file=True)
     region, stored = None, read_stored_dose(reference).absolute(f"'{reference}'")
     if case and roi is not None:
         patient = read_case(case)

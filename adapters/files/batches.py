@@ -1,11 +1,9 @@
 """A batch on disk: the patients' folders, a result folder for each, and the summaries."""
 
 import hashlib
-import json
 import re
 import secrets
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -13,8 +11,9 @@ from unicodedata import normalize
 
 from attrs import frozen
 
-from steadybeam.adapters.files.output import check_free, new_file, new_folder
+from steadybeam.adapters.files.output import new_folder
 from steadybeam.adapters.files.results import save_plan
+from steadybeam.adapters.files.resumable import changes, read_keys, replacing, write_state
 from steadybeam.adapters.files.tables import read_table, write_table
 from steadybeam.adapters.report.batch import batch_page
 from steadybeam.core.errors import SteadybeamError, require, unknown
@@ -23,7 +22,8 @@ from steadybeam.core.workflows.outcomes import PlanResult
 from steadybeam.core.workflows.roles import ROLES
 from steadybeam.core.workflows.scene import RINGS
 
-VERSION = 1
+STATE = "batch.json"
+REDO = "Move its folder away, and run again."
 MAX_PATIENTS = 100_000
 HEAD_BYTES = 4096  # a DICOM file's instance UID is in these
 FIGURES = ("metrics", "solver", "spots", "goals", "goals_met", "simulated")
@@ -34,7 +34,7 @@ ROI_COLUMNS = dict.fromkeys(ROLES, ()) | {
     "femur_left": ("left femur",),
     "femur_right": ("right femur",),
 }
-SUMMARIES = ("batch.json", "key.csv", "patients.csv", "report.html")
+SUMMARIES = (STATE, "key.csv", "patients.csv", "report.html")
 
 
 @frozen
@@ -52,7 +52,7 @@ def find_patients(folder: Path, out: Path) -> list[Path]:
     require(folder.is_dir(), f"There is no folder at '{folder}'. Give one that holds a folder for each patient.")
     require(out != folder, "--out cannot be the folder of patients. Choose another.")
     inside = (path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
-    found = sorted(path for path in inside if not out.is_relative_to(path) and not (path / "batch.json").exists())
+    found = sorted(path for path in inside if not out.is_relative_to(path) and not (path / STATE).exists())
     require(found, "The folder holds no patient folders. Put each patient in one, or use 'steadybeam plan'.")
     require(len(found) <= MAX_PATIENTS, f"{len(found):,} patients is more than the limit of {MAX_PATIENTS:,}.")
     require(
@@ -82,12 +82,10 @@ def read_rois(path: Path, folders: list[Path]) -> dict[str, dict[str, list[str]]
 
 
 def open_batch(folders: list[Path], out: Path, folder_names: bool) -> list[Patient]:
-    """Starts a batch or takes it up again. Folders are often named after patients, so labels are keyed hashes."""
-    if not (out / "batch.json").exists():
-        check_free(out)
-        with new_file(out / "batch.json") as path:
-            _write(path, {"salt": secrets.token_hex(16), "folder_names": folder_names})
-    state = _read(out / "batch.json", "salt", "folder_names")
+    """Starts or resumes a batch in a claimed folder. Patients' folders often bear names, so labels are keyed hashes."""
+    if not (out / STATE).exists():
+        write_state(out / STATE, {"salt": secrets.token_hex(16), "folder_names": folder_names})
+    state = read_keys(out / STATE, REDO, "salt", "folder_names")
     require(
         state["folder_names"] == folder_names,
         f"'{out}' was begun {'without' if folder_names else 'with'} --folder-names. Do the same, or use another --out.",
@@ -95,7 +93,7 @@ def open_batch(folders: list[Path], out: Path, folder_names: bool) -> list[Patie
     labels = [f.name if folder_names else f"patient-{digest(state['salt'] + f.name)[:10]}" for f in folders]
     require(not {*labels} & {*SUMMARIES}, f"A patient's folder cannot be named {' or '.join(SUMMARIES)}. Rename it.")
     if not folder_names:
-        with _replacing(out / "key.csv") as path:
+        with replacing(out / "key.csv") as path:
             names = (folder.name.encode(errors="replace").decode() for folder in folders)
             write_table(path, ["patient", "folder"], zip(labels, names, strict=True))
     return [Patient(label, folder, out / label) for label, folder in zip(labels, folders, strict=True)]
@@ -120,12 +118,11 @@ def save_patient(patient: Patient, result: PlanResult, settings: Mapping[str, An
     """What `plan` writes, and in the same step what it was made from."""
     with new_folder(patient.result) as staging:
         save_plan(result, staging)
-        _write(staging / "inputs.json", {"settings": settings, "files": files})
+        write_state(staging / "inputs.json", {"settings": settings, "files": files})
 
 
 def check_same_settings(patient: Patient, settings: Mapping[str, Any]) -> None:
-    before, now = _read(patient.result / "inputs.json", "settings")["settings"], json.loads(json.dumps(settings))
-    changed = ", ".join(sorted(key for key in {*before, *now} if before.get(key) != now.get(key)))
+    changed = changes(read_keys(patient.result / "inputs.json", REDO, "settings")["settings"], settings)
     require(
         not changed,
         f"'{patient.result}' was planned with other settings ({changed}), and results are never mixed. Use the same "
@@ -135,12 +132,12 @@ def check_same_settings(patient: Patient, settings: Mapping[str, Any]) -> None:
 
 def read_outcome(patient: Patient, earlier: bool) -> Outcome:
     try:
-        inputs = _read(patient.result / "inputs.json", "files")
+        inputs = read_keys(patient.result / "inputs.json", REDO, "files")
         require(
             {*inputs["files"]} <= {*file_marks(patient.folder)},
             f"Its files have changed since it was planned. Move '{patient.result}' away to plan it again.",
         )
-        summary = _read(patient.result / "summary.json", *FIGURES, version=None)
+        summary = read_keys(patient.result / "summary.json", REDO, *FIGURES, versioned=False)
         require(
             all((patient.result / name).is_file() for name in ("RP.dcm", "RD.dcm", "report.html")),
             f"A file of '{patient.result}' is missing. Move that folder away to plan it again.",
@@ -182,30 +179,7 @@ def save_summaries(batch: Batch, out: Path) -> None:
         [o.label, o.status, o.error, o.solver_status, o.spots, None if o.error else o.simulated, *shared, *doses(o)]
         for o in batch.outcomes
     )
-    with _replacing(out / "patients.csv") as path:
+    with replacing(out / "patients.csv") as path:
         write_table(path, header + [f"{'_'.join(key)}_gy" for key in keys], rows)
-    with _replacing(out / "report.html") as path:
+    with replacing(out / "report.html") as path:
         path.write_text(batch_page(batch), "utf-8")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    staged = path.with_name(f".{secrets.token_hex(4)}.partial")
-    try:
-        yield staged
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
-
-
-def _write(path: Path, content: Mapping[str, Any]) -> None:
-    path.write_text(json.dumps({"version": VERSION, **content}, indent=1), "utf-8")
-
-
-def _read(path: Path, *keys: str, version: int | None = VERSION) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-        require(version is None or content["version"] == version, f"'{path}' is in another format. Upgrade steadybeam.")
-        return {key: content[key] for key in keys}
-    except (ValueError, KeyError, TypeError) as error:
-        raise SteadybeamError(f"'{path}' is damaged. Move its folder away, and run again.") from error

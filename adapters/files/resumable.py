@@ -2,33 +2,45 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
-from steadybeam.adapters.files.output import check_free
+from steadybeam.adapters.files.output import check_free, check_unused, resolved, writing
+from steadybeam.adapters.files.staging import RUN_LOCK, clear_stale, locked, staged_in
 from steadybeam.core.errors import SteadybeamError, require
 
 VERSION = 1
 
 
 @contextmanager
+def claimed(state: Path) -> Iterator[None]:
+    """Keep the folder of a state file to this run. It must hold that file already, or else be new or empty."""
+    folder = state.parent
+    with ExitStack() as stack:
+        with writing(folder):
+            if not folder.is_dir():
+                check_free(folder)
+                resolved(folder).mkdir(parents=True, exist_ok=True)
+            elif not state.exists():
+                check_unused(folder, RUN_LOCK, state.name)
+            try:
+                stack.enter_context(locked(folder / RUN_LOCK))
+            except TimeoutError:
+                raise SteadybeamError(
+                    f"Another run is working in '{folder}'. Wait until it ends, or choose another --out."
+                ) from None
+        clear_stale(folder)
+        yield
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A hidden file to write, which takes the place of `path` when the block ends well."""
-    staged = path.with_name(f".{uuid4().hex[:8]}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            yield staged
-            staged.replace(path)
-        finally:
-            staged.unlink(missing_ok=True)
-    except OSError as error:
-        raise SteadybeamError(
-            f"Cannot write '{path}': {error.strerror or error}. Earlier work is intact: put that right, and run the "
-            "same command again."
-        ) from error
+    cure = "Earlier work is intact: put that right, and run the same command again."
+    with writing(path, cure), staged_in(path.parent) as staged:
+        yield staged
+        staged.replace(path)
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
@@ -38,20 +50,28 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
 
 def read_state(path: Path, command: str, *keys: str) -> dict[str, Any]:
     require(path.is_file(), f"'{path.parent}' holds no {path.name}. Give a folder that 'steadybeam {command}' wrote.")
+    return read_keys(path, f"Restore it, or run 'steadybeam {command}' anew.", *keys)
+
+
+def read_keys(path: Path, cure: str, *keys: str, versioned: bool = True) -> dict[str, Any]:
     try:
         state = json.loads(path.read_bytes())
-        require(state["version"] <= VERSION, f"'{path}' is from a newer version. Upgrade steadybeam.")
+        require(not versioned or state["version"] <= VERSION, f"'{path}' is from a newer version. Upgrade steadybeam.")
         return {key: state[key] for key in keys}
     except (ValueError, KeyError, TypeError) as error:
-        raise SteadybeamError(f"'{path}' is damaged. Restore it, or run 'steadybeam {command}' anew.") from error
+        raise SteadybeamError(f"'{path}' is damaged. {cure}") from error
+
+
+def changes(before: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
+    """The names of the settings that differ from those read from a state file."""
+    now = json.loads(json.dumps(settings))
+    return ", ".join(sorted(key for key in {*before, *now} if before.get(key) != now.get(key)))
 
 
 def begun(path: Path, command: str, settings: Mapping[str, Any]) -> bool:
-    """Whether work with these settings was begun there. Any other content of the folder is an error."""
+    """Whether work with these settings was begun in a claimed folder. Work with others is an error."""
     if not path.exists():
-        check_free(path.parent)
         return False
-    before, now = read_state(path, command, "settings")["settings"], json.loads(json.dumps(settings))
-    changed = ", ".join(sorted(key for key in before.keys() | now.keys() if before.get(key) != now.get(key)))
+    changed = changes(read_state(path, command, "settings")["settings"], settings)
     require(not changed, f"'{path.parent}' was begun with other settings ({changed}). Use the same, or another --out.")
     return True

@@ -33,7 +33,7 @@ class Ipopt:
 
     memory: int = option(12, "Steps that the curvature is built from.", low=1, high=200)
 
-    def __attrs_post_init__(self) -> None:
+    def check_installed(self) -> None:
         require(
             find_spec("cyipopt"),
             "IPOPT is not installed. Run `conda install -c conda-forge cyipopt`; or on Debian and Ubuntu, `apt install "
@@ -41,6 +41,7 @@ class Ipopt:
         )
 
     def solve(self, problem: Problem, iterations: int, warm: Solution | None = None) -> Solution:
+        self.check_installed()
         from steadybeam.plugins.solvers.ipopt import solve
 
         return solve(problem, iterations, warm, self.memory)

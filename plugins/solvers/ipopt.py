@@ -85,6 +85,7 @@ def solve(problem: Problem, iterations: int, warm: Solution | None, memory: int)
     options = {
         "print_level": 0,
         "sb": "yes",
+        "option_file_name": "",  # or it reads any ipopt.opt in the working directory, which overrules these
         "max_iter": iterations,
         "hessian_approximation": "limited-memory",
         "limited_memory_max_history": memory,

@@ -7,6 +7,8 @@ import pytest
 from scipy.optimize import linprog, nnls
 from scipy.sparse import csr_array
 
+from steadybeam.adapters.api.planning import make_job
+from steadybeam.adapters.api.plugins import check_plugin
 from steadybeam.core.contracts.problem import LinearConstraints, Point, Problem
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.values.results import Status
@@ -75,7 +77,30 @@ def test_contradictory_constraints_are_called_infeasible(solver):
     assert solver.solve(linear_objective(np.ones(2), linear=rows), 200).status is Status.INFEASIBLE
 
 
-def test_without_ipopt_the_error_says_how_to_install_it(monkeypatch):
+def test_an_options_file_in_the_working_directory_changes_nothing(solver, tmp_path, monkeypatch, capfd):
+    posed, _ = least_squares(0)
+    usual = solver.solve(posed, 20)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ipopt.opt").write_text("max_iter 1\nprint_level 5\n")
+    assert solver.solve(posed, 20).objective == usual.objective and not capfd.readouterr().out
+
+
+@pytest.fixture
+def no_ipopt(monkeypatch):
     monkeypatch.setattr(solvers, "find_spec", lambda _: None)
+
+
+@pytest.mark.parametrize("command", ["batch patients", "cohort patients", "cohort --simulate 1", "reproduce"])
+def test_without_ipopt_what_would_solve_says_at_once_how_to_install_it(no_ipopt, cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "patients/A").mkdir(parents=True)
+    code, _, error = cli(*command.split(), "--out", "out", "--set", "solver=ipopt")
+    assert code == 2 and error.startswith("Error: IPOPT") and "pip install cyipopt" in error
+    assert not (tmp_path / "out").exists()
+
+
+def test_only_solving_needs_ipopt(no_ipopt):
+    job = make_job({"preset": "paper"})
+    assert {outcome.status for outcome in check_plugin("paper")} == {"passed"}
     with pytest.raises(SteadybeamError, match="pip install cyipopt"):
-        solvers.Ipopt()
+        job.create("solver", job.config.solver).solve(least_squares(0)[0], 1)

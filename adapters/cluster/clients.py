@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.util import find_spec
+from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -23,12 +23,20 @@ LOCAL_CONFIG = {
 }
 
 
+def has_dask() -> bool:
+    try:
+        import_module("distributed")
+    except ImportError:
+        return False
+    return True
+
+
 @contextmanager
 def connect(scheduler: str | None, workers: int | None, items: int) -> Iterator[tuple[Any, int | None]]:
     """A client, and each worker's share of the cores if the workers are ours."""
     require(
-        find_spec("distributed"),
-        "Running in parallel needs dask: pip install 'steadybeam[cluster]'. Or run in one process with --workers 1.",
+        has_dask(),
+        "Running in parallel needs dask: pip install 'steadybeam[cluster]'. Or leave out --workers and --scheduler.",
     )
     from distributed import Client
     from distributed.system import MEMORY_LIMIT

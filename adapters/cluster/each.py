@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from attrs import frozen
 
-from steadybeam.adapters.cluster.clients import connect
+from steadybeam.adapters.cluster.clients import connect, has_dask
 from steadybeam.core.compute import thread_count, threads
 from steadybeam.core.errors import SteadybeamError, require
 
@@ -41,12 +41,13 @@ def run_each(
     """Yields each item with its result or `Failure`, as it finishes.
 
     By default a local dask cluster shares out this computer's cores. `scheduler` is the address of a running one,
-    and `workers` limits how many items run at once. With `workers=1` and no scheduler, all runs in this process.
+    and `workers` limits how many items run at once. With no scheduler, all runs in this process if `workers` is 1,
+    or if it is not given and dask is not installed.
     The function, items and results must pickle. An item whose worker dies runs again, so that must be harmless.
     """
     require(workers is None or workers >= 1, f"--workers must be at least 1, not {workers}.")
     waiting = list(items)
-    if not waiting or (workers == 1 and scheduler is None):
+    if not waiting or (scheduler is None and (workers == 1 or (workers is None and not has_dask()))):
         yield from ((item, _attempt(function, item)) for item in waiting)
         return
     with connect(scheduler, workers, len(waiting)) as (client, cores):

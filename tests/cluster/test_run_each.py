@@ -13,20 +13,21 @@ from steadybeam.core.compute import thread_count, threads
 from steadybeam.core.errors import SteadybeamError, require
 
 
-def test_one_worker_needs_no_dask_and_more_say_how_to_get_it(monkeypatch):
+@pytest.mark.parametrize("workers", [None, 1])
+def test_only_several_workers_need_dask_and_they_say_how_to_get_it(monkeypatch, workers):
     def invert(number):
         require(number >= 0, "Negative.")
         return 1 / number
 
     monkeypatch.setitem(sys.modules, "distributed", None)
-    assert list(run_each(invert, [2, 0, -1, 4], workers=1)) == [
+    assert list(run_each(invert, [2, 0, -1, 4], workers=workers)) == [
         (2, 0.5),
         (0, Failure("ZeroDivisionError: division by zero")),
         (-1, Failure("Negative.")),
         (4, 0.25),
     ]
     with pytest.raises(SteadybeamError, match=r"pip install 'steadybeam\[cluster\]'"):
-        list(run_each(invert, [1, 2]))
+        list(run_each(invert, [1, 2], workers=2))
     with pytest.raises(SteadybeamError, match="at least 1"):
         list(run_each(invert, [1], workers=0))
 

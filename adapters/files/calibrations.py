@@ -7,6 +7,7 @@ import numpy as np
 from steadybeam.adapters.files.tables import read_table
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.calibration import Calibration
+from steadybeam.core.values.grid import Array
 
 COLUMNS = {
     "hu": ("CT number", "Hounsfield units", "Hounsfield unit", "Hounsfield", "CT value", "HU value"),
@@ -56,3 +57,18 @@ def _check(calibration: Calibration) -> None:
         f"it covers {hu[0]:g} to {hu[-1]:g} HU, and does not give water (0 HU) a ratio near 1. "
         "Check the columns, and that air is -1000 HU rather than 0.",
     )
+    low, high = _tissue_ratios(hu)
+    for i in np.flatnonzero(((spr < low) | (spr > high)) & (hu <= TISSUE_HU)):
+        raise SteadybeamError(
+            f"the ratio at {hu[i]:g} HU is {spr[i]:g}, and matter with that CT number has {low[i]:.2f} to "
+            f"{high[i]:.2f}. Look for a slipped decimal point in that row."
+        )
+
+
+def _tissue_ratios(hu: Array) -> tuple[Array, Array]:
+    """The least and the most that air, tissue or plastic can have, with room for any scanner.
+
+    Up to water the ratio follows the X-ray attenuation. In bone it lags behind, since calcium absorbs X-rays strongly.
+    """
+    attenuation = np.maximum(1 + hu / 1000, 0)
+    return np.maximum(0.6 * np.minimum(attenuation, 1) - 0.04, 0), 1.3 * attenuation + 0.05

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from attrs import evolve
 
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.tables import write_table
@@ -36,6 +37,9 @@ def test_the_generic_calibration_survives_a_workbook(tmp_path):
         (CLEAN.replace("101,", "100,"), "100 HU follows 100 HU"),
         (CLEAN.replace("1.09", "10.9"), "falls from 10.9"),
         (CLEAN.replace("1.85", "185"), "ratio at 1500 HU is 185"),
+        (CLEAN.replace("1.85", "11.85"), "ratio at 1500 HU is 11.85.*decimal point"),
+        (CLEAN.replace("1500", "150"), "ratio at 150 HU"),
+        (CLEAN.replace("0.001", "0.1"), "ratio at -1000 HU"),
         (CLEAN.replace("0.001", "-0.001"), "ratio at -1000 HU"),
         (CLEAN.replace("spr", "density"), "lacks a column"),
         ("hu,spr\n0,0.001\n1000,1\n2500,1.85\n", "air is -1000 HU"),
@@ -46,6 +50,22 @@ def test_a_wrong_calibration_is_refused_by_name(tmp_path, text, message):
     (tmp_path / "ct.csv").write_text(text)
     with pytest.raises(SteadybeamError, match=f"ct.csv.*{message}"):
         load_calibration(tmp_path / "ct.csv")
+
+
+@pytest.mark.parametrize("slip", [0.1, 10])
+def test_a_slipped_point_is_refused_from_lung_to_bone(slip):
+    generic = load_calibration("generic")
+    for wrong in range(-900, 2001, 50):
+        hu = np.unique([-1000.0, 0, wrong])
+        spr = np.interp(hu, generic.hu, generic.spr)
+        load_calibration(evolve(generic, hu=hu, spr=spr))
+        with pytest.raises(SteadybeamError):
+            load_calibration(evolve(generic, hu=hu, spr=spr * np.where(hu == wrong, slip, 1)))
+
+
+def test_metals_and_spare_ct_numbers_load(tmp_path):
+    (tmp_path / "ct.csv").write_text(CLEAN + "2001,5.6\n3071,3.2\n4000,11.85\n4001,0.95\n")
+    assert load_calibration(tmp_path / "ct.csv").spr[-4:].tolist() == [5.6, 3.2, 11.85, 0.95]
 
 
 def test_mcsquares_calibration_reads(data):

@@ -61,8 +61,9 @@ def fit(
 ) -> OutputFactorModel:
     """A model of each room and snout, or with `pool` one of all rows.
 
-    Rows that look like typing errors are listed in its `suspects` and left out, unless `keep_suspects`.
-    With `validate`, its `at_random` and `by_date` hold its cross-validated accuracy; `seed` draws the folds.
+    Rows that look like typing errors are listed in its `suspects` and not fitted, unless `keep_suspects`.
+    With `validate`, its `at_random` and `by_date` hold its cross-validated accuracy, suspects included;
+    `seed` draws the folds.
     """
     _check_seed(seed)
     registry, choice = registry or Registry.discover(), Choice(model, options or {})

@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from attrs import asdict
 
 from steadybeam.adapters.cli.common import Assignments, print_table, progress_bars, settings
 from steadybeam.adapters.files.output import check_free, new_file, new_folder
+from steadybeam.core.values.reading import Reading
 
 app = typer.Typer(help="Output factors, and a second check of monitor units.", no_args_is_help=True)
 
@@ -73,7 +75,8 @@ def fit(
         )
     api.save(fitted, out)
     if as_json:
-        return typer.echo(json.dumps(rows.model_summary(fitted), indent=2))
+        return typer.echo(json.dumps(rows.model_summary(fitted) | {"columns": asdict(table.reading)}, indent=2))
+    _print_reading(table.reading)
     for part in fitted.parts:
         what = "simulated measurements" if fitted.simulated else "measurements"
         typer.echo(
@@ -85,8 +88,10 @@ def fit(
             _warn("There are too few different dates to validate by date.")
     if fitted.suspects:
         print_table(
-            *rows.suspect_rows(fitted.suspects), "Likely typing errors, left out. Any cell may be the wrong one"
+            *rows.suspect_rows(fitted.suspects), "Likely typing errors, not fitted. Any cell may be the wrong one"
         )
+        if validate:
+            typer.echo("These rows count in the accuracy when they are tested. Correct or remove any that is wrong.")
     elif not keep_suspects:
         typer.echo("No row looks like a typing error.")
     return typer.echo(f"Wrote {out}.")
@@ -104,6 +109,7 @@ def predict(
     """Predict output factors with 95 % intervals, and MU for a dose."""
     from steadybeam.adapters.api import output_factor as api
     from steadybeam.adapters.files import output_factor_tables as tables
+    from steadybeam.adapters.files.mu_columns import PREDICTED_MU
     from steadybeam.core.errors import require
 
     check_free(out)
@@ -113,13 +119,14 @@ def predict(
     prediction = api.predict(fitted, tables.fields_of(table), dose_gy=doses, gy_per_mu=gy_per_mu, rbe=rbe)
     added = {name: getattr(prediction, name).round(6).tolist() for name in ("predicted", "lower", "upper")}
     if prediction.mu is not None:
-        added["predicted_mu"] = prediction.mu.round(3).tolist()
+        added[PREDICTED_MU] = prediction.mu.round(3).tolist()
     added["flag"] = flags = prediction.flags
     if fitted.simulated:
         added["model_data"] = [tables.SIMULATED] * len(flags)
         _warn(SIMULATED)
     with new_file(out) as file:
         tables.write_extended(file, table, added)
+    _print_reading(tables.reading_of(table, *["dose"] * (gy_per_mu is None)))
     if "dose" in table and gy_per_mu is None:
         _warn("For MU from the dose column, give --gy-per-mu.")
     if flagged := sum(map(bool, flags)):
@@ -174,6 +181,7 @@ def evaluate(
     with progress_bars() as progress:
         study = api.evaluate(table, models, pool=pool, keep_suspects=keep_suspects, seed=seed, progress=progress)
     page = _write_page(out, study_page(study, data.name), rows.study_summary(study))
+    _print_reading(table.reading)
     title = "Accuracy on held-out simulated rows" if study.simulated else "Accuracy on held-out rows"
     print_table(*rows.accuracy_rows({name: trial.accuracy for name, trial in study.trials.items()}), title)
     typer.echo(f"Wrote {page}.")
@@ -207,6 +215,7 @@ def check(
         for label, path in (("Fields", fields), ("Model file", model))
     }
     page = _write_page(out, check_page(result, record), rows.check_summary(result))
+    _print_reading(result.patient.reading)
     header, lines = rows.check_rows(result)
     print_table(  # by row, because a field's name may hold the patient's
         ["Row", *header[1:]], ([row, *line[1:]] for row, line in zip(result.patient.fields.rows, lines, strict=True))
@@ -217,6 +226,11 @@ def check(
         _warn(SIMULATED)
     typer.echo(" ".join(["PASSED." if result.passed else "NOT PASSED.", *result.advice, f"Wrote {page}."]))
     raise typer.Exit(0 if result.passed else 1)
+
+
+def _print_reading(reading: Reading) -> None:
+    for label, items in reading.facts.items():
+        typer.echo(f"{label}: {items}.")
 
 
 def _warn(message: str) -> None:

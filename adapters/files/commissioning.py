@@ -11,9 +11,10 @@ from attrs import evolve
 
 from steadybeam.adapters.files.machines import save_machine
 from steadybeam.adapters.files.output import new_folder
+from steadybeam.adapters.files.table_cells import is_number
 from steadybeam.adapters.files.tables import Table, read_table
 from steadybeam.adapters.report.machine import commissioning_page
-from steadybeam.core.errors import require
+from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.measurements import DepthDose, Measurements, Output, SpotSizes
 from steadybeam.core.workflows.commission import TOLERANCES, Commissioning
@@ -33,7 +34,16 @@ OUTPUTS = {**ENERGY, "depth": (), "gy_mm2_per_mu": (), **FIELD}
 def read_measurements(
     depth_doses: Path, spot_sizes: Path, outputs: Path, chamber_radius_mm: float, surface_mm: float = 0.0
 ) -> Measurements:
-    return Measurements(_curves(depth_doses), _spots(spot_sizes), _outputs(outputs), chamber_radius_mm, surface_mm)
+    curves = _with_energies(read_table(depth_doses, CURVES, optional=("energy", "dose")))
+    spots = read_table(spot_sizes, SPOTS, optional=SPOTS.keys() - ENERGY.keys())
+    doses = read_table(outputs, OUTPUTS, optional=("gy_mm2_per_mu", *FIELD))
+    notes = tuple(
+        f"{Path(table.source).name}: {label.lower()}: {items}."
+        for table in (curves, spots, doses)
+        if (reading := table.reading()).left or reading.sheets_left
+        for label, items in reading.facts.items()
+    )
+    return Measurements(_curves(curves), _spots(spots), _outputs(doses), chamber_radius_mm, surface_mm, notes)
 
 
 def save_commissioning(result: Commissioning, folder: Path) -> None:
@@ -59,25 +69,37 @@ def save_commissioning(result: Commissioning, folder: Path) -> None:
         (staging / "report.html").write_text(commissioning_page(result), "utf-8")
 
 
-def _curves(path: Path) -> list[DepthDose]:
-    """A row for each point, or a column for each energy."""
-    table = read_table(path, CURVES, optional=("energy", "dose"))
-    depth_mm = _converted(table, "depth", MM)
+def _with_energies(table: Table) -> Table:
+    """Depth doses have a row for each point, or else a column for each energy, which is then named by its MeV."""
     if "energy" in table and "dose" in table:
+        return table
+    columns = {"depth": table.columns["depth"]}
+    cure = "needs columns energy_mev and dose, or a column for each energy, such as '70 MeV'"
+    for column, heading in enumerate(table.header):
+        place = f"'{table.source}', column '{table.label(column)}'"
+        if found := re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(?:mev)?", heading.casefold()):
+            mev = str(float(found[1].replace(",", ".")))
+            require(mev not in columns, f"{place}: a second curve at that energy. Keep one, or their mean.")
+            columns[mev] = column
+        elif column != columns["depth"] and any(is_number(row[column]) for row in table.rows):
+            raise SteadybeamError(f"{place}: its numbers would not be read. Rename or remove it: the table {cure}.")
+    require(len(columns) > 1, f"'{table.source}' {cure}.")
+    return evolve(table, columns=columns)
+
+
+def _curves(table: Table) -> list[DepthDose]:
+    depth_mm = _converted(table, "depth", MM)
+    if "energy" in table:
         energy, dose = table.numbers("energy"), table.numbers("dose")
         points = [(mev, depth_mm[rows], dose[rows]) for mev, rows in _groups(energy)]
     else:
-        points = []
-        for column, heading in enumerate(table.header):
-            if found := re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(?:mev)?", heading.casefold()):
-                dose = evolve(table, columns={**table.columns, "dose": column}).numbers("dose", blanks=True)
-                points.append((float(found[1].replace(",", ".")), depth_mm[dose == dose], dose[dose == dose]))
-        require(points, f"'{path}' needs columns energy_mev and dose, or a column for each energy, such as '70 MeV'.")
+        doses = {float(name): table.numbers(name, blanks=True) for name in table.columns if name != "depth"}
+        points = [(mev, depth_mm[dose == dose], dose[dose == dose]) for mev, dose in doses.items()]
     return [DepthDose(mev, depth[depth.argsort()], dose[depth.argsort()]) for mev, depth, dose in points]
 
 
-def _spots(path: Path) -> list[SpotSizes]:
-    table = read_table(path, SPOTS, optional=SPOTS.keys() - ENERGY.keys())
+def _spots(table: Table) -> list[SpotSizes]:
+    path = table.source
 
     def either(first: str, second: str, factor: float) -> Array:
         require((first in table) != (second in table), f"'{path}' needs one column of {first}_mm and {second}_mm.")
@@ -93,12 +115,12 @@ def _spots(path: Path) -> list[SpotSizes]:
     return [SpotSizes(mev, upstream_mm[rows], sigma_mm[rows], float(halo[rows].mean())) for mev, rows in groups]
 
 
-def _outputs(path: Path) -> list[Output]:
-    table = read_table(path, OUTPUTS, optional=("gy_mm2_per_mu", *FIELD))
+def _outputs(table: Table) -> list[Output]:
     columns = [table.numbers("energy"), _converted(table, "depth", MM)]
     require(
         ("gy_mm2_per_mu" in table) != all(name in table for name in FIELD),
-        f"'{path}' needs either the column gy_mm2_per_mu, or all of dose_gy, mu_per_spot, spacing_mm and field_mm.",
+        f"'{table.source}' needs either the column gy_mm2_per_mu, "
+        "or all of dose_gy, mu_per_spot, spacing_mm and field_mm.",
     )
     if "gy_mm2_per_mu" in table:
         columns.append(table.numbers("gy_mm2_per_mu"))

@@ -1,17 +1,20 @@
 """Tables of fields: a clinic's measurements, fields to predict, and one patient's fields."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from attrs import evolve
 
 from steadybeam.adapters.files.dates import read_dates
+from steadybeam.adapters.files.mu_columns import MU_HEADINGS, refuse_unread_mu
+from steadybeam.adapters.files.table_units import CM, PER_GY, WATER_CM, unit_factor
 from steadybeam.adapters.files.tables import Table, read_table, write_table
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements, PatientFields, check_bounds
+from steadybeam.core.values.reading import Reading
 
 SETUP = {
     "room": ("treatment room", "tx room", "room id", "room no", "room number", "room name", "gantry room"),
@@ -40,15 +43,15 @@ FACTOR = {"output_factor": ("of", "output", "measured", "measured of", "measured
 DOSE = {"dose": ("field dose", "dose per fraction", "fraction dose", "beam dose", "dosegy", "dosegyrbe")}
 HISTORY = {"date": ("measurement date", "qa date", "date measured", "measured on"), "source": ()}
 PATIENT = {
-    "mu": ("monitor units", "clinic mu", "planned mu", "plan mu", "tps mu"),
+    "mu": MU_HEADINGS,
     "name": ("field name", "beam name"),
     "field": ("field id",),
     "beam": ("beam id",),
-    "patient": ("patient name",),
-    "patient_id": ("mrn",),
+    "patient": ("patient name", "pat name", "pt name"),
+    "patient_id": ("mrn", "pat id", "pt id", "patient no", "patient number"),
 }
 SIMULATED = "simulated"  # in the column `source`
-_OTHER_LENGTH = re.compile(r"\b(mm|millimet\w+|m|in$|inch\w*|mev|cm\W?[2²])(?!\w)")
+NUMBERS_OF_A_FIELD = 3  # a row with a range, a modulation and a dose has at least so many
 
 
 def read_measurements(path: Path, warn: Callable[[str], object] | None = None) -> Measurements:
@@ -62,7 +65,7 @@ def read_measurements(path: Path, warn: Callable[[str], object] | None = None) -
             raise
         warn(f"The dates are not used. {error}")
     simulated = "source" in table and SIMULATED in map(str.lower, table.text("source"))
-    return Measurements(fields, factors, dates, simulated)
+    return Measurements(fields, factors, dates, simulated, reading_of(table, *["date"] * (dates is None)))
 
 
 def read_fields(path: Path) -> Table:
@@ -72,32 +75,43 @@ def read_fields(path: Path) -> Table:
 
 def read_patient(path: Path) -> PatientFields:
     table = _read(path, DOSE | FACTOR | PATIENT, "dose")
+    for sheet in table.other_sheets:
+        require(
+            sheet.most_numbers < NUMBERS_OF_A_FIELD,
+            f"'{path}', sheet '{sheet.title}': its rows of numbers could be fields, and would not be checked. "
+            "Put every field under one header, and remove that sheet, which may be hidden.",
+        )
     patient = []
     for column in (name for name in ("patient", "patient_id") if name in table):
         for index, text in enumerate(texts := table.text(column)):
             require(
-                text.casefold() in ("", next(filter(None, texts), "").casefold()),
+                text.lower() in ("", next(filter(None, texts), "").lower()),
                 f"{table.where(column, index)}: a second patient. Check one patient's fields at a time.",
             )
         patient += list(filter(None, texts))[:1]
-    names = next((table.text(name) for name in ("name", "field", "beam") if name in table), [""] * len(table.rows))
+    naming = [name for name in ("name", "field", "beam") if name in table]
+    names = table.text(naming[0]) if naming else [""] * len(table.rows)
+    fields, doses, mu = fields_of(table), doses_of(table), _bounded(table, "mu") if "mu" in table else None
+    refuse_unread_mu(table, mu)
+    sheets = tuple(f"no. {sheet.number}" for sheet in table.other_sheets)  # a title may be the patient's name
     return PatientFields(
-        fields_of(table),
-        doses_of(table),
-        _bounded(table, "mu") if "mu" in table else None,
+        fields,
+        doses,
+        mu,
         _bounded(table, "output_factor", "measured", blanks=True) if "output_factor" in table else None,
         [name or f"Row {row}" for name, row in zip(names, table.row_numbers, strict=True)],
         ", ".join(patient),
+        evolve(reading_of(table, *naming[1:]), sheets_left=sheets),
     )
+
+
+def reading_of(table: Table, *unused: str) -> Reading:
+    return table.reading({"aperture_x", "aperture_y", *unused} - set(_lengths(table)))
 
 
 def fields_of(table: Table) -> Fields:
     def length(name: str, quantity: str = "") -> Array:
-        unit = table.unit(name)
-        require(
-            unit.startswith("g") or not _OTHER_LENGTH.search(unit),
-            f"{table.where(name, 0)}: the heading gives the unit '{unit}'. Convert the column to cm.",
-        )
+        unit_factor(table, name, WATER_CM if name in ("range", "modulation") else CM, "Convert the column to cm")
         return _bounded(table, name, quantity)
 
     depth, width = length("range"), length("modulation")
@@ -113,9 +127,7 @@ def fields_of(table: Table) -> Fields:
 
 
 def doses_of(table: Table) -> Array:
-    unit = table.unit("dose")
-    require("%" not in unit, f"{table.where('dose', 0)}: a dose in per cent gives no MU. Give it in Gy(RBE).")
-    doses = table.numbers("dose") / (100 if "cgy" in unit or "ccge" in unit else 1)
+    doses = table.numbers("dose") / unit_factor(table, "dose", PER_GY, "Give one fraction's dose in Gy, cGy or mGy")
     check_bounds("dose", doses, lambda index: table.where("dose", index))
     return doses
 

@@ -2,19 +2,22 @@
 
 import csv
 import io
-import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
+from steadybeam.adapters.files.table_cells import GROUPED, NUMBER, is_number, read_number
+from steadybeam.adapters.files.table_rows import check_quotes, check_widths, split_rows
+from steadybeam.adapters.files.text import read_text
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
+from steadybeam.core.values.reading import Reading
 
 MAX_BYTES = 100_000_000  # of a workbook, once unpacked
 MAX_ROWS = 500_000
@@ -23,10 +26,23 @@ TITLE_ROWS = 100  # how far down a header is looked for
 Columns = Mapping[str, Sequence[str]]
 Rows = Iterator[Sequence[Any]]
 
-_UNIT = r"[cm]m|g[ /_]?cm\W?-?[2²]?|mev|c?gy|%"
-_HEADING = re.compile(rf"(.*?)(?:[(\[](.*)[)\]]|[ _,/](?:in )?({_UNIT}))?\W*")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' ])\d{3}(?:\1\d{3})*(?:(?!\1)([.,])\d+)?")  # 1,234 and 1.234,5
+_UNIT = r"[cm]m(?:\W?[2²])?|g[ /_]?cm\W?-?[2²]?|mev|[cm]?gy|%"
+_HEADING = re.compile(rf"(.*?)(?: ?[(\[](.*)[)\]]|(?:[ _,/](?:in )?|(?=%))({_UNIT}))?\W*")
+
+
+@frozen
+class Sheet:
+    """A sheet with no such table on it."""
+
+    title: str
+    number: int
+    header_row: int  # the row that is most like the header
+    header: Mapping[str, str | None]  # its cells, and the wanted name that each stands for
+    most_numbers: int  # in any one row
+
+    @property
+    def names(self) -> set[str]:
+        return set(filter(None, self.header.values()))
 
 
 @frozen(eq=False)
@@ -38,6 +54,7 @@ class Table:
     columns: Mapping[str, int]  # where each wanted column was found
     separator: str = ""
     header_row: int = 1
+    other_sheets: tuple[Sheet, ...] = ()
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
@@ -45,6 +62,16 @@ class Table:
     def where(self, name: str, index: int) -> str:
         """A cell's place, to begin a message with."""
         return f"'{self.source}', row {self.row_numbers[index]}, column '{self.header[self.columns[name]]}'"
+
+    def label(self, column: int) -> str:
+        return self.header[column] or f"no. {column + 1}, with no heading"
+
+    def reading(self, unused: Collection[str] = ()) -> Reading:
+        """`unused` are wanted columns that the caller turned out not to need. Empty columns are not listed."""
+        read = sorted(column for name, column in self.columns.items() if name not in unused)
+        left = (c for c in range(len(self.header)) if c not in read and any(str(row[c]).strip() for row in self.rows))
+        sheets = (sheet.title for sheet in self.other_sheets)
+        return Reading(tuple(map(self.label, read)), tuple(map(self.label, left)), tuple(sheets))
 
     def unit(self, name: str) -> str:
         """The unit in the column's heading, in lower case; empty if it has none."""
@@ -62,7 +89,7 @@ class Table:
             if blanks and not str(cell).strip():
                 continue
             try:
-                values[index] = _number(cell, marks, self.separator)
+                values[index] = read_number(cell, marks, self.separator)
             except ValueError as error:
                 raise SteadybeamError(f"{self.where(name, index)}: {error}.") from None
         return values
@@ -71,7 +98,7 @@ class Table:
         """The marks in those numbers that can be read in only one way."""
         cells = {row[self.columns[name]] for name in names for row in self.rows}
         texts = (cell.strip() for cell in cells if isinstance(cell, str))
-        return {m for t in texts if _NUMBER.fullmatch(t) and not _GROUPED.fullmatch(t) for m in ".," if m in t}
+        return {m for t in texts if NUMBER.fullmatch(t) and not GROUPED.fullmatch(t) for m in ".," if m in t}
 
 
 def read_table(path: Path, columns: Columns, optional: Collection[str] = ()) -> Table:
@@ -80,24 +107,33 @@ def read_table(path: Path, columns: Columns, optional: Collection[str] = ()) -> 
     _check_size(path, path.stat().st_size, MAX_BYTES, "bytes")
     names = {_split(synonym)[0]: name for name, synonyms in columns.items() for synonym in (name, *synonyms)}
     needed = {name for name in columns if name not in optional}
-    tables, nearest = [], (0, 1, needed)
+    tables: list[tuple[str, Table]] = []
+    others, workbook = [], path.suffix.lower() in (".xlsx", ".xlsm")
     try:
-        for separator, rows in _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else _separations(path):
-            for number, row in enumerate(islice(rows, TITLE_ROWS), 1):
-                named = [names.get(_split(str(cell))[0]) for cell in row]
-                missing, count = needed - set(named), len(set(named) - {None})
-                if count and not missing:
-                    tables.append(_table(path, separator, number, row, named, rows))
+        for number, (title, separator, rows) in enumerate(_sheets(path) if workbook else _separations(path), 1):
+            above: list[Sequence[Any]] = []
+            for row in islice(rows, TITLE_ROWS):
+                named = _named(row, names)
+                if any(named) and needed <= set(named):
+                    tables.append((title, _table(path, separator, len(above) + 1, row, named, rows)))
+                    _check_title(tables[-1][1], above, needed)
                     break
-                nearest = max(nearest, (count, number, missing), key=lambda candidate: candidate[0])
-    except (csv.Error, BadZipFile, KeyError, ValueError, SyntaxError) as error:
+                above.append(row)
+            else:
+                others.append(_other_sheet(title, number, above, rows, names))
+    except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise SteadybeamError(f"Cannot read '{path}' ({error}). Save it again as CSV UTF-8 or xlsx.") from error
-    wanted = "; ".join(" or ".join(f"'{s}'" for s in (n, *columns[n])[:4]) for n in columns if n in nearest[2])
-    require(tables, f"'{path}', row {nearest[1]}: the header lacks a column. Add or rename one for each of: {wanted}.")
-    filled = [table for table in tables if table.rows]
+    if not tables:
+        raise _lacking(path, max(others, key=lambda sheet: len(sheet.names)), columns, needed)
+    filled = {title: table for title, table in tables if table.rows}
     require(filled, f"'{path}' has no rows under its header.")
-    require(len(filled) == 1, f"'{path}' holds {len(filled)} such tables. Put the rows to use on one sheet.")
-    return filled[0]
+    table, *more = filled.values()
+    require(not more, f"'{path}' has such a table on each of {list(filled)}, hidden or not. Keep one sheet of rows.")
+    sheets = tuple(sheet for sheet in others if workbook and (sheet.header or sheet.most_numbers))
+    for sheet in sheets:
+        if sheet.most_numbers and len(sheet.names) >= max(2, len(table.columns) / 2):
+            raise _lacking(path, sheet, columns, needed)
+    return evolve(table, other_sheets=sheets)
 
 
 def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -110,7 +146,7 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
 
 
 def _is_formula(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(cell.strip())
+    return isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not NUMBER.fullmatch(cell.strip())
 
 
 def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
@@ -129,21 +165,53 @@ def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
     book.save(path)
 
 
-def _separations(path: Path) -> Iterator[tuple[str, Rows]]:
-    text = path.read_text("utf-8-sig", "replace")
-    require("\0" not in text, f"'{path}' is not UTF-8 text. Save it as CSV UTF-8 or xlsx.")
+def _separations(path: Path) -> Iterator[tuple[str, str, Rows]]:
+    text = read_text(path)
     for separator in [s for s in ",;\t|" if s in text] or [","]:
-        yield separator, csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        yield "", separator, split_rows(text, separator)
 
 
-def _sheets(path: Path) -> Iterator[tuple[str, Rows]]:
+def _sheets(path: Path) -> Iterator[tuple[str, str, Rows]]:
     from openpyxl import load_workbook
 
     content = io.BytesIO(path.read_bytes())
     _check_size(path, sum(item.file_size for item in ZipFile(content).infolist()), MAX_BYTES, "bytes unpacked")
     for sheet in load_workbook(content, read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # some programs state them wrongly
-        yield "", (["" if cell is None else cell for cell in row] for row in sheet.values)
+        yield sheet.title, "", (["" if cell is None else cell for cell in row] for row in sheet.values)
+
+
+def _named(row: Sequence[Any], names: Mapping[str, str]) -> list[str | None]:
+    return [names.get(_split(str(cell))[0]) for cell in row]
+
+
+def _other_sheet(title: str, number: int, top: Sequence[Sequence[Any]], rest: Rows, names: Mapping[str, str]) -> Sheet:
+    headers = [{str(c): name for c, name in zip(row, _named(row, names), strict=True) if c != ""} for row in top]
+    most_numbers = max((sum(map(is_number, row)) for row in chain(top, rest if title else ())), default=0)
+    sheets = (Sheet(title, number, row, header, most_numbers) for row, header in enumerate(headers or [{}], 1))
+    return max(sheets, key=lambda sheet: (len(sheet.names), bool(sheet.header)))
+
+
+def _lacking(path: Path, sheet: Sheet, columns: Columns, needed: set[str]) -> SteadybeamError:
+    place = f"'{path}', sheet '{sheet.title}'" if sheet.title else f"'{path}'"
+    missing = [name for name in columns if name in needed - sheet.names]
+    wanted = "; ".join(" or ".join(f"'{s}'" for s in (name, *columns[name])[:4]) for name in missing)
+    # Unless it is plainly a header, the row may hold a patient's name.
+    unknown = [f"'{cell[:40]}'" for cell, name in sheet.header.items() if not name and len(sheet.names) > 1]
+    return SteadybeamError(
+        f"{place}, row {sheet.header_row}: the header lacks a column. Add or rename one for each of: {wanted}."
+        + (f" Not known: {', '.join(unknown[:20])}." if unknown else "")
+    )
+
+
+def _check_title(table: Table, above: Sequence[Sequence[Any]], needed: set[str]) -> None:
+    for number, row in enumerate(above, 1):
+        numbers = {column for column, cell in enumerate(row) if is_number(cell)}
+        require(
+            len(numbers) < 2 or not numbers >= {table.columns[name] for name in needed},
+            f"'{table.source}', row {number}: this looks like a row of the table, but its header is row "
+            f"{table.header_row}. Move it under that header, or remove it.",
+        )
 
 
 def _table(path: Path, separator: str, top: int, heading: Sequence[Any], named: list[str | None], rows: Rows) -> Table:
@@ -153,23 +221,25 @@ def _table(path: Path, separator: str, top: int, heading: Sequence[Any], named: 
         twins = " and ".join(f"'{cell}'" for cell, other in zip(header, named, strict=True) if other == name)
         require(named.count(name) == 1, f"'{path}', row {top}: columns {twins} both mean '{name}'. Rename one.")
     body: dict[int, Sequence[Any]] = {}
-    for number, row in enumerate(rows, top + 1):
+    for number, row in enumerate(chain([heading], rows), top):
+        if separator:
+            check_quotes(str(path), number, row, separator, len(heading))
         filled = [index for index, cell in enumerate(row) if str(cell).strip()]
         if not filled or row == heading or (filled == [0] and str(row[0]).startswith("#")):
             continue
-        if not body and all(re.fullmatch(_UNIT + "|-", str(row[i]).lower().strip(" ()[]")) for i in filled):
+        if not body and all(
+            re.fullmatch(_UNIT + r"|c?gy ?\(rbe|mu|-", str(row[i]).lower().strip(" ()[]")) for i in filled
+        ):
             units = {i: str(row[i]).strip(" ()[]") for i in filled}
             header = [f"{cell} ({units[i]})" if i in units else cell for i, cell in enumerate(header)]
             continue
-        require(
-            separator != "," or filled[-1] < len(heading),
-            f"'{path}', row {number}: more cells than the header has. Quote cells with commas, or use semicolons.",
-        )
         header += [""] * (filled[-1] + 1 - len(header))
-        body[number] = row[: filled[-1] + 1]
+        body[number] = row if separator else row[: filled[-1] + 1]
         _check_size(path, len(body), MAX_ROWS, "rows")
         _check_size(path, len(body) * len(header), MAX_CELLS, "cells")
-    padded = tuple((*row, *[""] * (len(header) - len(row))) for row in body.values())
+    if separator:
+        check_widths(str(path), body, len(heading))
+    padded = tuple((*row[: len(header)], *[""] * (len(header) - len(row))) for row in body.values())
     return Table(str(path), tuple(header), padded, tuple(body), found, separator, top)
 
 
@@ -183,18 +253,3 @@ def _split(heading: str) -> tuple[str, str]:
     match = _HEADING.fullmatch(" ".join(heading[:100].casefold().split()))
     assert match
     return re.sub(r"[\W_]", "", match[1]), (match[2] or match[3] or "").strip()
-
-
-def _number(cell: Any, marks: set[str], separator: str) -> float:
-    """`marks` are the decimal marks in use nearby, which settle whether 1,234 is near one or over a thousand."""
-    text = " ".join(str(cell).split()).replace("\N{MINUS SIGN}", "-")
-    if isinstance(cell, str) and (grouped := _GROUPED.fullmatch(text)):
-        mark = grouped[1]
-        if not _NUMBER.fullmatch(text) or (marks and mark not in marks):
-            text = text.replace(mark, "")
-        elif not marks and mark == "," and separator != ";":
-            raise ValueError(f"'{text}' can be read in two ways. Write it with a decimal point and no grouping")
-    if not _NUMBER.fullmatch(text) or not math.isfinite(value := float(text.replace(",", "."))):
-        found = f"'{text[:40]}' is not a number" if text else "the cell is empty"
-        raise ValueError(f"{found}. Put a plain number there, or remove the row")
-    return value

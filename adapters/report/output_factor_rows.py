@@ -94,6 +94,7 @@ def check_summary(check: MuCheck) -> dict[str, Any]:
     return {
         **model_summary(check.model),
         "passed": check.passed,
+        "columns": asdict(check.patient.reading),
         "gy_per_mu": check.gy_per_mu,
         "rbe": check.rbe,
         "tolerance_percent": check.tolerance_percent,
@@ -106,6 +107,7 @@ def study_summary(study: Study) -> dict[str, Any]:
     return {
         "version": 1,
         "simulated": study.simulated,
+        "columns": asdict(study.reading),
         "seed": study.seed,
         "suspects": list(map(asdict, study.suspects)),
         "accuracy": {name: asdict(trial.accuracy) for name, trial in study.trials.items()},

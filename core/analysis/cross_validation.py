@@ -1,6 +1,6 @@
 """How well a model predicts output factors that it has not seen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -89,23 +89,28 @@ def hold_out(predictor: FactorPredictor, train: Measurements, test: Measurements
     return Trial(test.fields.settings, measured, value, (lower <= measured) & (measured <= upper))
 
 
-def random_splits(data: Measurements, folds: int, enough: int, seed: int) -> Iterator[Split]:
-    """The folds in turn, until `enough` rows have been tested. The rows to fit come in random order."""
+def random_splits(
+    data: Measurements, folds: int, enough: int, seed: int, suspects: Collection[int] = ()
+) -> Iterator[Split]:
+    """The folds in turn, until `enough` rows have been tested. The rows to fit come in random order.
+
+    The rows in `suspects` are never fitted, but are tested: one that no model predicts may be a true measurement.
+    """
     order, tested = np.random.default_rng(seed).permutation(len(data)), 0
     for test in np.array_split(order, min(folds, len(data))):
         if tested < enough:
-            yield data[order[~np.isin(order, test)]], data[test]
+            yield data[order[~np.isin(order, test)]].without(suspects), data[test]
         tested += len(test)
 
 
-def date_splits(data: Measurements, enough: int) -> Iterator[Split]:
+def date_splits(data: Measurements, enough: int, suspects: Collection[int] = ()) -> Iterator[Split]:
     """The last three fifths, the latest first, each from all earlier days. No day is on both sides."""
     if data.date is None or np.isnat(data.date).all():
         return
     dates, tested = np.sort(data.date[~np.isnat(data.date)]), 0
     end = dates[-1] + 1
     for start in dates[len(dates) * np.array([4, 3, 2]) // 5]:
-        train, test = data[data.date < start], data[(data.date >= start) & (data.date < end)]
+        train, test = data[data.date < start].without(suspects), data[(data.date >= start) & (data.date < end)]
         if tested < enough and len(train) >= FEWEST_TO_FIT and len(test):
             yield train, test
         end, tested = start, tested + len(test)

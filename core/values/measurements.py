@@ -109,6 +109,7 @@ class Measurements:
     outputs: tuple[Output, ...] = field(converter=_by_energy)
     chamber_radius_mm: float
     surface_mm: float = 0.0  # from the isocentre upstream to the water's surface
+    notes: tuple[str, ...] = ()  # on what the tables held besides
 
     def __attrs_post_init__(self) -> None:
         for kind, mev in self.energies_mev.items():

@@ -1,6 +1,6 @@
 """Passively modulated proton fields, and their dose per monitor unit relative to the reference field's."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
+from steadybeam.core.values.reading import Reading
 
 # Each quantity's lowest and highest value, and the likely cure for one beyond them.
 BOUNDS = {
@@ -113,6 +114,7 @@ class Measurements:
     output_factor: Array = field(converter=_numbers)
     date: Array | None = field(default=None, converter=_days)  # NaT where it is not known
     simulated: bool = False
+    reading: Reading = Factory(Reading)
 
     def __attrs_post_init__(self) -> None:
         self.fields.check("output_factor", self.output_factor)
@@ -125,6 +127,10 @@ class Measurements:
     def __getitem__(self, index: Any) -> Self:
         date = None if self.date is None else self.date[index]
         return evolve(self, fields=self.fields[index], output_factor=self.output_factor[index], date=date)
+
+    def without(self, rows: Collection[int]) -> Self:
+        """`rows` are numbered as in `fields.rows`."""
+        return self[~np.isin(self.fields.rows, list(rows))]
 
     @property
     def examples(self) -> list[tuple[Fields, OutputFactors]]:
@@ -142,6 +148,7 @@ class PatientFields:
     output_factor: Array | None = field(default=None, converter=_optional_numbers)  # NaN where not measured
     names: Sequence[str] = Factory(lambda self: [f"Row {row}" for row in self.fields.rows], takes_self=True)
     patient: str = field(default="", repr=False)
+    reading: Reading = Factory(Reading)
 
     def __attrs_post_init__(self) -> None:
         require(len(self.fields), "There are no fields to check. Give at least one.")

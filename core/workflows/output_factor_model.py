@@ -45,7 +45,7 @@ class SetupModel:
 class OutputFactorModel:
     choice: Choice
     parts: tuple[SetupModel, ...]
-    suspects: tuple[Suspect, ...] = ()  # left out of the fit and of the accuracies
+    suspects: tuple[Suspect, ...] = ()  # left out of the fit, but not of the accuracies
     at_random: cv.Accuracy | None = None
     by_date: cv.Accuracy | None = None
     simulated: bool = False
@@ -116,22 +116,20 @@ def by_setup(data: Measurements) -> list[tuple[Setup, Measurements]]:
     return groups
 
 
-def screened(
-    data: Measurements, screen: Screen | None, progress: Progress
-) -> tuple[list[tuple[Setup, Measurements]], tuple[Suspect, ...]]:
-    """Each setup's rows without the likely typing errors, and those errors."""
-    groups, kept, suspects = by_setup(data), [], []
+def find_suspects(
+    groups: Sequence[tuple[Setup, Measurements]], screen: Screen | None, progress: Progress
+) -> dict[int, Suspect]:
+    """The likely typing errors of every setup, by row."""
     if screen is None:
-        return groups, ()
-    for done, (setup, group) in enumerate(groups):
+        return {}
+    suspects = {}
+    for done, (_, group) in enumerate(groups):
         progress("Looking for typing errors", done, len(groups))
-        found = screen.suspects(group)
-        kept.append((setup, group[~np.isin(np.arange(len(group)), list(found))]))
-        for index, expected in found.items():
+        for index, expected in screen.suspects(group).items():
             depth, width, size = group.fields[index : index + 1].settings[0].tolist()
             row, value = int(group.fields.rows[index]), float(group.output_factor[index])
-            suspects.append(Suspect(row, depth, width, size, value, expected))
-    return kept, tuple(sorted(suspects, key=lambda suspect: suspect.row))
+            suspects[row] = Suspect(row, depth, width, size, value, expected)
+    return dict(sorted(suspects.items()))
 
 
 def fit(
@@ -151,13 +149,17 @@ def fit(
             trials.append(cv.hold_out(predictor, *split))
         return cv.Trial.joined(trials).accuracy if trials else None
 
-    groups, suspects = screened(data, screen, progress)
-    parts = tuple(SetupModel(setup, predictor.fit(group.examples, progress), group.fields) for setup, group in groups)
-    model = OutputFactorModel(choice, parts, suspects, simulated=data.simulated)
+    groups = by_setup(data)
+    suspects = find_suspects(groups, screen, progress)
+    kept = [(setup, group.without(suspects)) for setup, group in groups]
+    parts = tuple(SetupModel(setup, predictor.fit(group.examples, progress), group.fields) for setup, group in kept)
+    model = OutputFactorModel(choice, parts, tuple(suspects.values()), simulated=data.simulated)
     if not validate:
         return model
-    at_random = [split for _, group in groups for split in cv.random_splits(group, FOLDS, ENOUGH_TESTED, seed)]
-    by_date = [split for _, group in groups for split in cv.date_splits(group, ENOUGH_TESTED)]
+    at_random = [
+        split for _, group in groups for split in cv.random_splits(group, FOLDS, ENOUGH_TESTED, seed, suspects)
+    ]
+    by_date = [split for _, group in groups for split in cv.date_splits(group, ENOUGH_TESTED, suspects)]
     return evolve(
         model, at_random=accuracy("Validating at random", at_random), by_date=accuracy("Validating by date", by_date)
     )

@@ -13,7 +13,8 @@ from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.errors import require
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Measurements
-from steadybeam.core.workflows.output_factor_model import Setup, Suspect, screened
+from steadybeam.core.values.reading import Reading
+from steadybeam.core.workflows.output_factor_model import Setup, Suspect, by_setup, find_suspects
 
 SHARES_PERCENT = (1, 5, 10, 20, 40, 80, 100)  # of the training rows, as published
 FOLDS, ENOUGH_TESTED = 10, 100  # one tenth is held out, as published; in a small table, further tenths in turn
@@ -40,11 +41,12 @@ class Comparison:
 @frozen(eq=False)
 class Study:
     groups: list[tuple[Setup, Measurements]]  # without the suspects
-    suspects: tuple[Suspect, ...]
+    suspects: tuple[Suspect, ...]  # never fitted, but tested like any other row
     trials: Mapping[str, Trial]  # by model, fitted on all the training rows
     learning: Mapping[str, list[LearningPoint]]
     seed: int
     simulated: bool
+    reading: Reading
 
     @property
     def by_field_size(self) -> dict[str, dict[str, Accuracy]]:
@@ -81,8 +83,9 @@ def study(
     progress: Progress = silent,
 ) -> Study:
     require(predictors, "Name at least one model to evaluate.")
-    groups, suspects = screened(data, screen, progress)
-    splits = [list(random_splits(group, FOLDS, -(-ENOUGH_TESTED // len(groups)), seed)) for _, group in groups]
+    groups = by_setup(data)
+    suspects, enough = find_suspects(groups, screen, progress), -(-ENOUGH_TESTED // len(groups))
+    splits = [list(random_splits(group, FOLDS, enough, seed, suspects)) for _, group in groups]
     fewest = min(len(train) for folds in splits for train, _ in folds)
     shares = [share for share in SHARES_PERCENT if fewest * share // 100 >= FEWEST_TO_FIT]
     trials, learning = {}, {name: list[LearningPoint]() for name in predictors}
@@ -92,4 +95,5 @@ def study(
             smaller = [[(train[: len(train) * share // 100], test) for train, test in folds] for folds in splits]
             trials[name] = Trial.joined([hold_out(predictor, *split) for folds in smaller for split in folds])
             learning[name].append(LearningPoint(share, sum(len(f[0][0]) for f in smaller), trials[name].accuracy))
-    return Study(groups, suspects, trials, learning, seed, data.simulated)
+    kept = [(setup, group.without(suspects)) for setup, group in groups]
+    return Study(kept, tuple(suspects.values()), trials, learning, seed, data.simulated, data.reading)

@@ -1,4 +1,5 @@
 import csv
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -27,6 +28,8 @@ def read(folder, text, **options):
         "Scanner 2, 120 kV\n\nRSP\tnote\tCT Number (HU)\n0.001\tair\t-1000\n\t\t\n1.625\t\t1200",
         'hu, spr,\n"-1,000", 0.001,\n# bone\n"1,200.0",1.625e0,\n',
         "sep=;\nhu;spr\n\u22121.000;0,001\nhu;spr\n1 200;1,625\n",
+        'hu,spr,note\n-1000,0.001,"air, dry\n20 C, 1 atm"\n1200,1.625\n',
+        'hu;spr;note\n-1000;0,001;2" rod, "x;\n1200;1,625;;\n',
         'hu,spr\r-1000,"0,001"\r1200,"1,625"\r',
     ],
 )
@@ -49,6 +52,12 @@ def test_units_are_read_from_the_header(tmp_path, header):
         ("hu,spr\n0,1e999\n", "row 2, column 'spr'"),
         ("hu,spr\n0\n", "row 2, column 'spr': the cell is empty"),
         ("hu,spr\n0,1,05\n", "row 2: more cells"),
+        ("hu;spr\n0;1;1\n", "row 2: more cells"),
+        ("hu\tspr\tnote\n0\t1\t\n5\t5\t1\t\n", "row 3: more cells"),
+        ("hu,spr,density\n0,1,1\n100,1.1\n", "row 3: fewer cells"),
+        ("0,1\nhu,spr\n100,1.1\n", "row 1: this looks like a row"),
+        ('hu,spr,"note\n0,1,a"\n5,1,b\n', "row 1: a quote"),
+        pytest.param('hu,spr\n0,"1\n' + "0,1\n" * 40_000, "row 2: a quote", id="long quote"),
         ('hu,spr\n0,"1,050"\n', "two ways"),
         ("title\nhu,density\n0,1\n", "row 2: the header lacks a column.*'spr' or 'rsp'"),
         ("hu,spr,RSP\n0,1,1\n", "'spr' and 'RSP' both mean"),
@@ -60,6 +69,23 @@ def test_units_are_read_from_the_header(tmp_path, header):
 def test_a_bad_table_is_refused_with_the_place(tmp_path, text, message):
     with pytest.raises(SteadybeamError, match=message):
         read(tmp_path, text).numbers("spr")
+
+
+@given(st.sampled_from(",;\t"), st.sets(st.tuples(st.integers(0, 3), st.integers(0, 3), st.booleans()), max_size=3))
+def test_stray_quotes_never_hide_a_row(tmp_path_factory, separator, quotes):
+    rows = [["a", str(hu), "1", "b"] for hu in range(4)]
+    for row, column, before in quotes:
+        rows[row][column] = '"' * before + rows[row][column] + '"' * (not before)
+    text = "\n".join(map(separator.join, [["name", "hu", "spr", "note"], *rows]))
+    with suppress(SteadybeamError):
+        table = read(tmp_path_factory.getbasetemp(), text)
+        assert (list(table.numbers("hu")), list(table.numbers("spr"))) == ([0, 1, 2, 3], [1] * 4)
+
+
+@pytest.mark.parametrize("end", ["", '"', ',5"'])
+def test_an_unclosed_quote_is_refused_with_its_row(tmp_path, end):
+    with pytest.raises(SteadybeamError, match="row 3: a quote"):
+        read(tmp_path, f'hu,spr,note\n0,1,\n100,1.1,"2 cm rod\n200,1.2,ok{end}\n')
 
 
 def test_optional_columns_and_blanks(tmp_path):

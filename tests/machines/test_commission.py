@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -143,6 +144,17 @@ def test_other_layouts_and_units_give_the_same_measurements(read):
     assert other.spot_sizes[0].upstream_mm.tolist() == clean.spot_sizes[0].upstream_mm.tolist() == [100, 0]
     assert other.spot_sizes[0].sigma_mm == pytest.approx(np.array([[[4, 5]], [[4.5, 5.5]]]), abs=1e-4)
     assert other.outputs == clean.outputs == (Output(70, 20, 3, 2.5, 100),)
+
+
+@pytest.mark.parametrize("heading", ["70 MeV (repeat)", "70", "E80", "dose", ""])
+def test_no_curve_is_passed_over(read, heading):
+    with pytest.raises(SteadybeamError, match=re.escape(f"column '{heading or 'no. 3'}")):
+        read(curves=f"depth_mm,70 MeV,{heading}\n" + "".join(f"{d},{v},{v}\n" for d, v in PEAK))
+
+
+def test_columns_that_are_not_read_are_noted(read):
+    spots = "energy_mev,upstream_mm,sigma_x_mm,sigma_y_mm,Halo share\n70,0,4,5,0.1\n"
+    assert read().notes == () and "spots.csv: columns not read: 'Halo share'." in read(spots=spots).notes
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,9 @@ def test_from_a_simulated_workbook_to_predictions(cli, tmp_path, monkeypatch):
     book.save("qa.xlsx")
     summary = json.loads(cli("of", "fit", "qa.xlsx", "--out", "model", "--json")[1])
     assert [suspect["row"] for suspect in summary["suspects"]] == [7] and summary["simulated"]
-    assert summary["at_random"]["rows"] == 79 and summary["by_date"]["mean_absolute_error_percent"] < 1.5
+    assert summary["at_random"]["rows"] == 80 and summary["by_date"]["mean_absolute_error_percent"] < 1.5
+    assert summary["at_random"]["largest_error_percent"] == pytest.approx(90, abs=1)
+    assert summary["columns"]["read"][:4] == ["range", "modulation", "field_size", "output_factor"]
     assert of.load("model").at_random.rmse == summary["at_random"]["rmse"]
 
     (tmp_path / "new.csv").write_text(
@@ -53,13 +55,17 @@ def test_a_refused_fit_writes_nothing(cli, tmp_path, rows, options, message):
 )
 def test_the_check_gives_a_page_and_an_exit_code(cli, model, model_file, tmp_path, depth, scale, code, word):
     (mu,) = of.predict(model, of.Fields([depth], [7], [7]), dose_gy=1, gy_per_mu=0.01).mu
-    (tmp_path / "p.csv").write_text(f"patient,field,r,m,fs,dose,mu\n<b>Doe,Doe lat,{depth},7,7,1,{mu * scale}\n")
+    (tmp_path / "p.csv").write_text(
+        f"patient,field,r,m,fs,dose,Beam MU,<i>Gantry\n<b>Doe,Doe lat,{depth},7,7,1,{mu * scale},90\n"
+    )
     command = "of", "check", model_file, tmp_path / "p.csv", "--out", tmp_path / "check"
     assert cli(*command)[0] == 2  # the calibration has no default
     found, *printed = cli(*command, "--gy-per-mu", 0.01)
     page, summary = ((tmp_path / "check" / name).read_text("utf-8") for name in ("report.html", "summary.json"))
     assert found == code and json.loads(summary)["passed"] == (code == 0) and ("NOT PASSED" in page) == bool(code)
     assert f"<td>{word}</td>" in page and "&lt;b&gt;Doe" in page and "simulated" in page
+    assert "'dose', 'Beam MU'.\nColumns not read: '<i>Gantry'." in printed[0] and "&lt;i&gt;Gantry" in page
+    assert json.loads(summary)["columns"]["left"] == ["<i>Gantry"]
     assert "Doe" not in summary + "".join(printed)
     assert cli(*command, "--gy-per-mu", 0.01)[0] == 2  # a filed check is never overwritten
 

@@ -27,6 +27,8 @@ def assert_clean(data):
         "\ufeffRANGE;Modulation;Field Size;Output Factor\r\n25,5;7;6;1,271\r\n12;6,5;10;0,998\r\n",
         "QA log\n\nRange (g/cm2),Mod. [cm],Field size (in cm),OF,Note\n25.5,7,6,1.271,=x\n,,,,\n\n12,6.5,10,0.998,\n",
         "Range (cm),Modulation (cm),Aperture X (cm),Aperture Y (cm),OF\n25.5,7,4,9,1.271\n12,6.5,20,5,.998\n",
+        "Range (cm H2O),Mod (g cm-2),FS (cm at isocentre),OF\n25.5,7,6,1.271\n12,6.5,10,0.998\n",
+        "Range (90 %),Mod (g/cm²),FS (eq. sq. cm),OF\n25.5,7,6,1.271\n12,6.5,10,0.998\n",
         f"{HEADER},room,date\n25.5,7,6,1.271,,\n12,6.5,10,0.998,,\n",
     ],
 )
@@ -49,6 +51,8 @@ def test_a_workbook_gives_the_clean_table(tmp_path):
     [
         (f"{HEADER}\n25,7,6,1\n\n255,7,6,1\n", "row 4, column 'range'.*not mm"),
         ("Range (mm),M,FS,OF\n25,7,6,1\n", r"row 2, column 'Range \(mm\)'.*to cm"),
+        *((f"R,M,FS ({unit}),OF\n25,7,6,1\n", "gives the unit") for unit in ("cm²", "cm**2", "sq cm", "in", "g/cm2")),
+        *((f"R,M ({unit}),FS,OF\n25,7,6,1\n", "gives the unit") for unit in ("%", "g/mm2", "dm", "in mm", '"')),
         (f"{HEADER}\n25,7,60,1\n", "row 2, column 'field_size'.*not mm"),
         (f"{HEADER}\n25,seven,6,1\n", "row 2, column 'modulation': 'seven'"),
         (f"{HEADER}\n25,7,6,0\n", "row 2, column 'output_factor'"),

@@ -37,6 +37,18 @@ def test_validation_by_date_shows_a_change_in_the_machine(clinic):
     assert fitted.by_date.mean_error_percent < -1 and abs(fitted.at_random.mean_error_percent) < 0.3
 
 
+def test_outliers_are_tested_though_never_fitted():
+    clinic = of.simulate(60, seed=3)
+    latest = np.arange(60) == clinic.date.argmax()
+    data = evolve(clinic, output_factor=clinic.output_factor * np.where(latest, 2, 1))
+    fitted, study = of.fit(data, "empirical"), of.evaluate(data, ["empirical"])
+    assert fitted.rows == 59 and fitted.at_random.rows == study.trials["empirical"].accuracy.rows == 60
+    for accuracy in (fitted.at_random, fitted.by_date, study.trials["empirical"].accuracy):
+        assert accuracy.largest_error_percent == pytest.approx(50, abs=3)
+    for train, _ in (*random_splits(data, 5, 60, 0, [1, 2]), *date_splits(data, 60, [1, 2])):
+        assert not {1, 2} & set(train.fields.rows)
+
+
 def test_a_mistyped_row_neither_spoils_a_model_nor_widens_the_measured_range(clinic):
     table = np.vstack([np.column_stack([clinic.fields.settings, clinic.output_factor]), [2.5, 7, 7, 1.27]])
     typed, clean = (

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from steadybeam.adapters.dicom.case import assemble, by_series
+from steadybeam.adapters.dicom.case import assemble, by_series, with_its_ct
 from steadybeam.adapters.dicom.datasets import CT, DOSE, PLAN, STRUCTURES, File, Folder, items, open_file, scan, text
 from steadybeam.adapters.dicom.dose import StoredDose, read_stored_dose
 from steadybeam.adapters.dicom.plan import is_setup, read_plan
@@ -19,6 +19,10 @@ from steadybeam.core.workflows import roles
 
 FORMAT_VERSION = 1
 Facts = dict[str, Any]
+_NO_POSITION = (
+    "The CT has no PatientPosition, so `plan` cannot place beams. Export it with that attribute. "
+    "`dose` and `evaluate` take the position from the plan."
+)
 
 
 def inspect(source: Path | str | Case | Plan) -> Facts:
@@ -50,10 +54,11 @@ def _folder(path: Path) -> Facts:
     )
     facts: Facts = {"kind": "folder", "files": dict(Counter(file.kind for file in found.files)), "series": []}
     problems = list(found.damaged)
-    if images := found.of(CT):
-        with _noting(problems):
-            facts["series"] = [{"files": len(files), **_file(files[0])} for files in by_series(images).values()]
-            facts |= _case(assemble(Folder(found.files, ())))
+    with _noting(problems):
+        facts["series"] = [{"files": len(files), **_file(files[0])} for files in by_series(found.of(CT)).values()]
+        if (completed := with_its_ct(path, found)).of(CT):
+            problems += completed.damaged
+            facts |= _case(assemble(Folder(completed.files, ())))
     for key, kind in {"structure_sets": STRUCTURES, "plans": PLAN, "doses": DOSE}.items():
         facts[key] = []
         for file in found.distinct(kind):
@@ -73,7 +78,7 @@ def _file(file: File) -> Facts:
 
 
 def _case(case: Case) -> Facts:
-    problems: list[str] = []
+    problems = [] if case.position else [_NO_POSITION]
     assigned: dict[str, list[Roi]] = {}
     with _noting(problems):
         assigned = roles.assign(case.rois, {}, ask=False)
@@ -96,7 +101,8 @@ def _grid(grid: Grid) -> Facts:
 
 
 def _roi(roi: Roi) -> Facts:
-    return {"name": roi.name, "type": roi.kind, "spr": roi.spr, "density_g_cc": roi.density_g_cc}
+    material = {"spr": roi.spr, "density_g_cc": roi.density_g_cc, "electron_density": roi.electron_density}
+    return {"name": roi.name, "type": roi.kind, **material}
 
 
 def _image(file: File) -> Facts:

@@ -41,7 +41,7 @@ def _show_folder(facts: Facts) -> None:
     if "ct" in facts:
         low, high = facts["ct"]["hu"]
         title = "Simulated CT" if facts["simulated"] else "CT"
-        _say(f"{title}: {_grid(facts['ct'])}, {facts['position']}, {low:g} to {high:g} HU.")
+        _say(f"{title}: {_grid(facts['ct'])}, {_position(facts)}, {low:g} to {high:g} HU.")
         _show_rois(facts["rois"], facts["roles"])
     unplaced = [] if "ct" in facts else facts["series"] + facts["structure_sets"]
     for file in unplaced + facts["plans"] + facts["doses"]:
@@ -63,9 +63,13 @@ def _show_file(facts: Facts) -> None:
         _say(f"  {_grid(facts)}. {facts['comment']}".rstrip())
     elif "series" in facts:
         count = f" of {facts['files']} files" if "files" in facts else ""
-        _say(f"{title}: in series {facts['series']}{count}, {facts['position']}.")
+        _say(f"{title}: in series {facts['series']}{count}, {_position(facts)}.")
     else:
         _say(f"{title}: steadybeam does not read this class.")
+
+
+def _position(facts: Facts) -> str:
+    return str(facts["position"] or "no stated position")
 
 
 def _grid(facts: Facts) -> str:
@@ -76,12 +80,12 @@ def _grid(facts: Facts) -> str:
 def _show_rois(rois: list[Facts], roles: dict[str, str]) -> None:
     def row(roi: Facts) -> tuple[str, ...]:
         size = f"{roi['volume_cc']:.1f} cc" if "volume_cc" in roi else f"{roi['contours']} contours"
-        override = next((f"{key} {roi[key]:g}" for key in ("spr", "density_g_cc") if roi[key] is not None), "")
+        stated = (f"{key} {roi[key]:g}" for key in ("spr", "density_g_cc", "electron_density") if roi[key] is not None)
         role = ", ".join(role for role, name in roles.items() if name == roi["name"])
-        return _printable(roi["name"]), _printable(roi["type"]), size, role, override
+        return _printable(roi["name"]), _printable(roi["type"]), size, role, next(stated, "")
 
     if rois:
-        print_table(("ROI", "Type", "Size", "Role", "Override"), map(row, rois))
+        print_table(("ROI", "Type", "Size", "Role", "Material"), map(row, rois))
 
 
 def _show_plan(title: str, plan: Facts) -> None:
@@ -99,8 +103,7 @@ def _show_plan(title: str, plan: Facts) -> None:
         )
 
     dose = f"{plan['prescription_gy']:g} Gy in " if plan["prescription_gy"] else ""
-    position = plan["position"] or "no stated position"
-    _say(f"{title}: {dose}{plan['fractions']} fraction(s), {position}, for machine '{plan['machine']}'.")
+    _say(f"{title}: {dose}{plan['fractions']} fraction(s), {_position(plan)}, for machine '{plan['machine']}'.")
     header = "Beam", "Gantry", "Couch", "Layers", "Spots", "Per fraction", "MeV", "Range shifter"
     print_table(header, map(row, plan["beams"]))
     for beam in plan["beams"]:

@@ -4,45 +4,67 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from steadybeam.adapters.dicom.ct import describe_series, read_ct
-from steadybeam.adapters.dicom.datasets import CT, STRUCTURES, File, Folder, blaming, open_file, scan, text
+from steadybeam.adapters.dicom.ct import could_be_planning_ct, describe_series, read_ct
+from steadybeam.adapters.dicom.datasets import CT, STRUCTURES, File, Folder, open_file, scan
 from steadybeam.adapters.dicom.identity import identity_of, is_simulated
-from steadybeam.adapters.dicom.structures import check_room, drawings, frames_of_reference, place, referenced_series
+from steadybeam.adapters.dicom.nearby import named_ct_near
+from steadybeam.adapters.dicom.structures import drawings, frames_of_reference, place_all, referenced_series
 from steadybeam.core.errors import require
 from steadybeam.core.values.case import Case
 
+_OTHER_FRAME = "The structure set is in another frame of reference than the CT. Export the CT on which it was drawn."
+
 
 def read_case(folder: Path, *, need_structures: bool = True) -> Case:
-    """The CT and structure set in and below a folder. Give a structure set's own path to choose it among several."""
+    """The CT and structure set in and below a folder. Give a structure set's own path to choose it among several.
+
+    If the structure set's CT is not there, the series that it names is looked for in the folders around.
+    """
     folder = Path(folder)
     chosen = open_file(folder, STRUCTURES) if folder.is_file() else None
-    found = scan(folder.parent if chosen else folder)
+    own = folder.parent if chosen else folder
+    found = with_its_ct(own, scan(own), chosen)
     damaged = "".join(f" {note}" for note in found.damaged[:3])
-    require(found.of(CT), f"'{folder}' holds no CT. Give the folder with the planning CT's DICOM files.{damaged}")
+    around = ", and the folders around it none that the structure set names" if found.of(STRUCTURES) else ""
+    require(
+        found.of(CT),
+        f"'{own}' holds no CT{around}. Give a folder with the planning CT and its structure set.{damaged}",
+    )
     require(
         found.of(STRUCTURES) or not need_structures,
-        f"'{folder}' holds no RT Structure Set. Export it into the folder, beside the CT.{damaged}",
+        f"'{folder}' holds no RT Structure Set. Export it into the folder, or give its path instead.{damaged}",
     )
     return assemble(found, chosen)
+
+
+def with_its_ct(folder: Path, found: Folder, chosen: File | None = None) -> Folder:
+    """What was found in a folder and, if no CT there fits a structure set, the one that it names from nearby."""
+    sets, series = [chosen] if chosen else found.of(STRUCTURES), by_series(found.of(CT))
+    if not sets or any(_candidates(file, series) for file in sets):
+        return found
+    nearby = named_ct_near(folder, sets)
+    return Folder(found.files + nearby.files, found.damaged + nearby.damaged)
 
 
 def by_series(files: Iterable[File]) -> dict[str, list[File]]:
     series = defaultdict(list)
     for file in files:
-        series[_stated(file, "SeriesInstanceUID")].append(file)
+        series[file.stated("SeriesInstanceUID")].append(file)
     return series
 
 
-def _stated(file: File, keyword: str) -> str:
-    with blaming(file.path):
-        return text(file.data, keyword)
+def _shared(images: Iterable[File], keyword: str) -> str:
+    """The one value of the slices that state any."""
+    values = {file.stated(keyword) for file in images} - {""}
+    require(len(values) <= 1, f"The CT's slices differ in {keyword}. Export one series alone.")
+    return next(iter(values), "")
 
 
 def _candidates(structures: File, series: dict[str, list[File]]) -> dict[str, bool]:
     """The series that a structure set may go with, and whether it names them."""
     with structures.reading() as data:
         frames, named = frames_of_reference(data), referenced_series(data)
-    fitting = [key for key, files in series.items() if _stated(files[0], "FrameOfReferenceUID") in frames]
+    fitting = [key for key in series if any(file.stated("FrameOfReferenceUID") in frames for file in series[key])]
     return {key: True for key in fitting if key in named} or dict.fromkeys(fitting, False)
 
 
@@ -57,8 +79,7 @@ def _pair(found: Folder, chosen: File | None) -> tuple[list[File], File | None, 
         options = {file: fitting for file in sets if (fitting := _candidates(file, series))}
         require(
             options,
-            f"The structure set '{sets[0].path}' is in another frame of reference than the CT. "
-            "Export the CT on which it was drawn.",
+            f"'{sets[0].path}': {_OTHER_FRAME}",
         )
         options = {file: fitting for file, fitting in options.items() if any(fitting.values())} or options
         require(
@@ -69,6 +90,8 @@ def _pair(found: Folder, chosen: File | None) -> tuple[list[File], File | None, 
         ((structures, keys),) = options.items()
         if len(sets) > 1:
             notes.append(f"Of {len(sets)} structure sets, the one that goes with the CT was read.")
+    if len(keys) > 1:
+        keys = {key: named for key, named in keys.items() if could_be_planning_ct(series[key])} or keys
     require(
         len(keys) == 1,
         f"There are {len(keys)} CT series and nothing to choose between them: "
@@ -84,22 +107,17 @@ def _pair(found: Folder, chosen: File | None) -> tuple[list[File], File | None, 
 
 def assemble(found: Folder, chosen: File | None = None) -> Case:
     images, structures, notes = _pair(found, chosen)
-    for keyword in ("FrameOfReferenceUID", "PatientPosition"):
-        values = {_stated(file, keyword) for file in images}
-        require(len(values) == 1, f"The CT's slices differ in {keyword}. Export one series alone.")
-    frame, position = _stated(images[0], "FrameOfReferenceUID"), _stated(images[0], "PatientPosition")
-    require(position, "The CT has no PatientPosition, so the beams cannot be placed. Export it with that attribute.")
-    ct, stack, ct_notes = read_ct(images)
+    ct, stack, images, ct_notes = read_ct(images)
+    frame, position = _shared(images, "FrameOfReferenceUID"), _shared(images, "PatientPosition").upper()
     notes += ct_notes
     rois = []
     if structures:
         with structures.reading() as data:
-            check_room(drawn := list(drawings(data)), ct.grid)
-            for drawing in drawn:
-                roi, roi_notes = place(drawing, stack, frame)
+            require(frame in frames_of_reference(data), _OTHER_FRAME)
+            for roi, roi_notes in place_all(list(drawings(data)), stack, frame):
                 rois.append(roi)
                 notes += roi_notes
     with images[0].reading() as data:
-        identity = identity_of(data, _stated(structures, "SOPInstanceUID") if structures else "")
+        identity = identity_of(data, structures.stated("SOPInstanceUID") if structures else "")
         simulated = is_simulated(data)
-    return Case(ct, tuple(rois), position.upper(), frame, identity, tuple(notes), simulated)
+    return Case(ct, tuple(rois), position, frame, identity, tuple(notes), simulated)

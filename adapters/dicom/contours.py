@@ -5,6 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from steadybeam.adapters.dicom.repeats import distinct
 from steadybeam.adapters.dicom.slabs import slabs
 from steadybeam.adapters.dicom.stack import MISPLACED_MM, Stack, copy_planes
 from steadybeam.core.limits import check_size
@@ -65,14 +66,14 @@ def room(corners_mm: Array, grid: Grid) -> Array:
     return np.asarray(grid.bounds_mm + overhang(corners_mm, grid) * [[-KEPT_BEYOND_MM], [KEPT_BEYOND_MM]])
 
 
-def rasterise(contours: Sequence[Array], axis: int, stack: Stack) -> Volume | None:
+def rasterise(contours: Sequence[Array], axis: int, stack: Stack, pitch_mm: float | None = None) -> Volume | None:
     """Coverage in a tight box on the CT's lattice, with any parts that are drawn beyond the CT."""
     grid, (row, column) = stack.grid, (other for other in range(3) if other != axis)
     slices = stack.positions_mm if axis == stack.axes[0] else grid.centres(axis)
     bounds = extent(contours)
     kept = room(bounds, grid)
     drawn = np.array([contour[:, axis].mean() for contour in contours])
-    low, high, groups = slabs(drawn, slices, grid.bounds_mm[:, axis])
+    low, high, groups = slabs(drawn, slices, grid.bounds_mm[:, axis], pitch_mm)
     bounds[:, axis] = low[0], high[-1]
     bounds = bounds.clip(*kept)
     if (bounds[1] - bounds[0]).min() < 1e-3:
@@ -84,12 +85,13 @@ def rasterise(contours: Sequence[Array], axis: int, stack: Stack) -> Volume | No
     # Slices that lie a rounding error off the lattice must not spill into the next voxel.
     snapped = (np.abs(shares - shares.round()).max(1) < 0.04) & (shares.max(1) > 0.5)
     shares = np.where(snapped[:, None], shares.round(), shares).astype(np.float32)
-    shape = box.shape[row], box.shape[column]
+    shape, across = (box.shape[row], box.shape[column]), [row, column]
+    corner_mm, pixel_mm = box.bounds_mm[0, across], np.take(box.spacing_mm, across)
 
     @lru_cache(1)
     def enclosed(plane: int) -> Array:
-        distinct = {contours[i].tobytes(): contours[i] for i in groups[plane]}  # a repeat would cancel its twin
-        return fill([box.index(contour)[:, [row, column]] + 0.5 for contour in distinct.values()], shape)
+        outlines = distinct([contours[i][:, across] for i in groups[plane]])
+        return fill([(outline - corner_mm) / pixel_mm for outline in outlines], shape)
 
     def mixed(weights: Array) -> Array:
         used = np.flatnonzero(weights)

@@ -1,21 +1,28 @@
 """A CT series, in single-frame or multi-frame files, as one volume in HU."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 from attrs import frozen
 from pydicom.dataset import Dataset
 from pydicom.pixels.utils import pixel_array
 
-from steadybeam.adapters.dicom.datasets import File, items, number, text
+from steadybeam.adapters.dicom.datasets import File, blaming, items, number, text
 from steadybeam.adapters.dicom.gaps import gap_notes
 from steadybeam.adapters.dicom.stack import Plane, Stack
-from steadybeam.core.errors import require
+from steadybeam.adapters.dicom.strays import strays
+from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.limits import check_size
 from steadybeam.core.values.grid import Array, Volume
 
 AIR_HU = -1000
 LOWEST_HU = -1024  # anything lower is padding, whether the file declares it or not
+# PS3.3 C.8.2.1: an absent RescaleType means HU. GDCM, and so ITK, writes US (unspecified) on ordinary CT.
+_UNSPECIFIED = "US"
+_HU = re.compile(rf"|HU|HOUND?SFIELD[ _]?(UNITS?)?|{_UNSPECIFIED}")
 _FRAME_GROUPS = (
     "PlanePositionSequence",
     "PlaneOrientationSequence",
@@ -25,27 +32,40 @@ _FRAME_GROUPS = (
 
 
 @frozen(eq=False)
-class Slice:
+class Frame:
+    """One image of a file."""
+
     file: File
-    frame: int
+    index: int
+    data: Dataset  # its geometry and rescaling, under the keywords of a single-frame file
+
+    @property
+    def units(self) -> str:
+        with blaming(self.file.path):
+            return (text(self.data, "RescaleType") or text(self.file.data, "RescaleType")).upper()
+
+
+@frozen(eq=False)
+class Slice:
+    frame: Frame
     plane: Plane
     slope: float
     intercept: float
 
-    def hu(self) -> Array:
-        with self.file.reading() as data:
+    def hu(self, padding_hu: float = AIR_HU) -> Array:
+        with self.frame.file.reading() as data:
             on_disk = data.get_item("PixelData", keep_deferred=True)
-            stored = pixel_array(data, index=self.frame)
+            stored = pixel_array(data, index=self.frame.index)
             if int(data.get("NumberOfFrames") or 1) == 1:
                 data["PixelData"] = on_disk  # so that the series is not held twice
             hu = stored.astype(np.float32).reshape(self.plane.shape)
             hu *= self.slope
             hu += self.intercept
-            hu[hu < LOWEST_HU] = AIR_HU
+            hu[hu < LOWEST_HU] = padding_hu
             if (padding := data.get("PixelPaddingValue")) is not None:
                 low, high = sorted((padding, data.get("PixelPaddingRangeLimit", padding)))
                 if high * self.slope + self.intercept > AIR_HU:
-                    hu[_from_the_sides((stored >= low) & (stored <= high))] = AIR_HU
+                    hu[_from_the_sides((stored >= low) & (stored <= high))] = padding_hu
             return hu
 
 
@@ -54,47 +74,81 @@ def _from_the_sides(flags: Array) -> Array:
     return np.asarray(np.logical_and.accumulate(flags, 1) | np.logical_and.accumulate(flags[:, ::-1], 1)[:, ::-1])
 
 
-def _frames(data: Dataset) -> Iterator[Dataset]:
-    """Each frame's geometry and rescaling, under the keywords of a single-frame file."""
-    own_groups = items(data, "PerFrameFunctionalGroupsSequence")
-    require(
-        int(data.get("NumberOfFrames") or 1) == (len(own_groups) or 1),
-        "The file does not say where each of its frames lies. Export the CT as single slices.",
-    )
-    if not own_groups:
-        yield data
-    for own in own_groups:
-        frame = Dataset()
-        frame.Rows, frame.Columns = data.Rows, data.Columns
-        for groups in (*items(data, "SharedFunctionalGroupsSequence"), own):
-            for keyword in _FRAME_GROUPS:
-                for item in items(groups, keyword):
-                    frame.update(item)
-        yield frame
-
-
-def _slices(file: File) -> list[Slice]:
+def _frames(file: File) -> list[Frame]:
     with file.reading() as data:
+        own_groups = items(data, "PerFrameFunctionalGroupsSequence")
+        require(
+            int(data.get("NumberOfFrames") or 1) == (len(own_groups) or 1),
+            "The file does not say where each of its frames lies. Export the CT as single slices.",
+        )
+        frames = [Dataset() for _ in own_groups]
+        for frame, own in zip(frames, own_groups, strict=True):
+            frame.Rows, frame.Columns = data.Rows, data.Columns
+            for groups in (*items(data, "SharedFunctionalGroupsSequence"), own):
+                for keyword in _FRAME_GROUPS:
+                    for item in items(groups, keyword):
+                        frame.update(item)
+    return [Frame(file, index, frame) for index, frame in enumerate(frames or [data])]
+
+
+def _slice(frame: Frame) -> Slice:
+    units = frame.units
+    with frame.file.reading() as data:
         require("PixelData" in data, "The image has no pixels. Copy or export it again.")
-        found = []
-        for index, frame in enumerate(_frames(data)):
-            slope, intercept = number(frame, "RescaleSlope"), number(frame, "RescaleIntercept")
-            require(slope and intercept is not None, "Without RescaleSlope and RescaleIntercept its HU are unknown.")
-            one = Slice(file, index, Plane.of(frame), slope or 1, intercept or 0)
-            require(
-                max(abs(one.slope), abs(one.intercept)) < 1e6, "Its rescaling gives no CT numbers. Export it in HU."
-            )
-            found.append(one)
-        return found
+        require(
+            _HU.fullmatch(units),
+            f"CT series {text(data, 'SeriesNumber')}".strip()
+            + f" is not in HU: its RescaleType is {units!r}. Export the planning CT in HU, with its structure set.",
+        )
+        slope, intercept = number(frame.data, "RescaleSlope"), number(frame.data, "RescaleIntercept")
+        require(slope and intercept is not None, "Without RescaleSlope and RescaleIntercept its HU are unknown.")
+        one = Slice(frame, Plane.of(frame.data), slope or 1, intercept or 0)
+        require(max(abs(one.slope), abs(one.intercept)) < 1e6, "Its rescaling gives no CT numbers. Export it in HU.")
+        return one
 
 
-def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[str]]:
-    """The volume, where its slices truly lay, and notes."""
-    slices = [one for file in files for one in _slices(file)]
+def _stacked(frames: Sequence[Frame]) -> tuple[list[Slice], Stack]:
+    slices = [_slice(frame) for frame in frames]
     check_size("voxels", sum(one.plane.shape[0] * one.plane.shape[1] for one in slices))
-    stack = Stack.of([one.plane for one in slices])
+    return slices, Stack.of([one.plane for one in slices])
+
+
+def _without_strays(frames: Sequence[Frame]) -> tuple[list[Slice], Stack]:
+    """Strays are looked for only in a series that does not stack, which spares every other the time."""
+    try:
+        return _stacked(frames)
+    except SteadybeamError:
+        left_out = set()
+        with suppress(SteadybeamError), blaming(frames[0].file.path):  # the first error names the damaged file
+            left_out = strays([frame.data for frame in frames])
+        return _stacked([frame for index, frame in enumerate(frames) if index not in left_out])
+
+
+def _unit_notes(slices: Sequence[Slice]) -> list[str]:
+    if not (unspecified := [one for one in slices if one.frame.units == _UNSPECIFIED]):
+        return []
+    require(
+        any((one.hu(padding_hu=0) < 0.9 * AIR_HU).any() for one in unspecified),
+        f"CT {describe_series([one.frame.file for one in slices])} is not in HU: its RescaleType is 'US' "
+        "(unspecified), and it shows no air near -1000. Export the planning CT in HU, with its structure set.",
+    )
+    return ["The CT's RescaleType is US (unspecified). It shows air near -1000, and its values were taken as HU."]
+
+
+def could_be_planning_ct(files: Sequence[File]) -> bool:
+    """Whether a series has more than one image in HU."""
+    in_hu = (frame for file in files for frame in _frames(file) if _HU.fullmatch(frame.units))
+    return len(list(islice(in_hu, 2))) > 1
+
+
+def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[File], list[str]]:
+    """The volume, where its slices truly lay, the files that hold them, and notes."""
+    frames = [frame for file in files for frame in _frames(file)]
+    slices, stack = _without_strays(frames)
     require(len(stack.members) > 1, "The CT has only one slice. Copy or export the whole series.")
-    notes = gap_notes(stack)
+    notes = gap_notes(stack) + _unit_notes(slices)
+    if stray := len(frames) - len(slices):
+        notes.append(f"Images in the CT's series that do not fit its stack of slices were left out: {stray}.")
     if repeats := len(slices) - len(stack.members):
         notes.append(f"Repeated CT slices were dropped: {repeats}.")
 
@@ -104,12 +158,13 @@ def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[str]]:
         for other in others:
             require(
                 np.array_equal(hu, other.hu()),
-                f"'{first.file.path}' and '{other.file.path}' are different slices at one position "
+                f"'{first.frame.file.path}' and '{other.frame.file.path}' are different slices at one position "
                 f"({position_mm:g} mm). Keep one scan, or one phase of it, in the folder.",
             )
         return hu
 
-    return stack.volume(map(image, stack.positions_mm, stack.members)), stack, notes
+    used = list(dict.fromkeys(one.frame.file for one in slices))
+    return stack.volume(map(image, stack.positions_mm, stack.members)), stack, used, notes
 
 
 def describe_series(files: Sequence[File]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from pydicom import uid
 from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
+from pydicom.filereader import read_partial
 
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
@@ -47,6 +48,11 @@ class File:
             require(self.whole, _CUT_SHORT)
             yield self.data
 
+    def stated(self, keyword: str) -> str:
+        """An element's text, even from a file that is cut short."""
+        with blaming(self.path):
+            return text(self.data, keyword)
+
 
 @frozen
 class Folder:
@@ -76,14 +82,15 @@ def blaming(path: Path) -> Iterator[None]:
         raise SteadybeamError(f"'{path}' is damaged or incomplete ({cause}). Export it again.") from error
 
 
-def _open(path: Path) -> File | None:
+def _open(path: Path, header_only: bool = False) -> File | None:
     with blaming(path):
         with path.open("rb") as stream:
             start = stream.read(132)
-        # Without its preamble, a file starts at a low element of group 2 or 8.
-        if start[128:] != b"DICM" and not (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0"):
-            return None
-        data = pydicom.dcmread(path, force=True, defer_size=4096)
+            # Without its preamble, a file starts at a low element of group 2 or 8.
+            if start[128:] != b"DICM" and not (start[:2] in (b"\2\0", b"\x08\0") and start[3:4] == b"\0"):
+                return None
+            stream.seek(0)
+            data = read_partial(stream, _past_header if header_only else None, defer_size=4096, force=True)
         require(len(data), _CUT_SHORT)
         if not data.file_meta.get("TransferSyntaxUID"):
             implicit, _ = data.original_encoding
@@ -93,6 +100,10 @@ def _open(path: Path) -> File | None:
         require(whole or sop_class in _KINDS, _CUT_SHORT)
         kind = _KINDS.get(sop_class, sop_class.name.removesuffix(" Storage"))
         return File(path, "localiser" if "LOCALIZER" in text(data, "ImageType") else kind, data, whole)
+
+
+def _past_header(tag: int, *_: object) -> bool:
+    return tag >> 16 > 0x0020  # the patient, study, series and frame of reference end with this group
 
 
 def _is_whole(data: Dataset, path: Path) -> bool:
@@ -115,15 +126,22 @@ def open_file(path: Path, kind: str | None = None) -> File:
 def scan(folder: Path) -> Folder:
     """Every DICOM file in and below a folder, found by content. Hidden folders hold unfinished work, and are left."""
     require(Path(folder).is_dir(), f"'{folder}' is not a folder. Give the folder that holds the DICOM files.")
-    files, damaged, seen = [], [], set()
+    paths, seen = [], set()
     for parent, children, names in os.walk(folder, followlinks=True):
         seen.add(Path(parent).resolve())
         children[:] = sorted(c for c in children if c[0] != "." and Path(parent, c).resolve() not in seen)
-        for path in filter(Path.is_file, (Path(parent, name) for name in sorted(names))):
-            try:
-                files.append(_open(path))
-            except SteadybeamError as error:
-                damaged.append(str(error))
+        paths += [Path(parent, name) for name in sorted(names)]
+    return open_all(filter(Path.is_file, paths))
+
+
+def open_all(paths: Iterable[Path], header_only: bool = False) -> Folder:
+    """Those of some files that are DICOM."""
+    files, damaged = [], []
+    for path in paths:
+        try:
+            files.append(_open(path, header_only))
+        except SteadybeamError as error:
+            damaged.append(str(error))
     return Folder(tuple(filter(None, files)), tuple(damaged))
 
 

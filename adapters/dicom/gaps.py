@@ -42,7 +42,7 @@ def _missing(positions_mm: Array, axis: str) -> list[str]:
     return [
         f"The CT is missing a slice around {axis} = {positions_mm[i] + gaps[i] / 2:g} mm "
         f"({_between(positions_mm, i, axis)}); it was interpolated."
-        for i in np.flatnonzero(gaps > 1.5 * np.maximum(beside[:-2], beside[2:]).clip(gaps.min()))
+        for i in np.flatnonzero(gaps > 1.5 * np.maximum(beside[:-2], beside[2:]).clip(gaps.min())).tolist()
     ]
 
 

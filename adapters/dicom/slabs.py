@@ -1,5 +1,7 @@
 """The planes on which a region is drawn, and the slab for which each holds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from steadybeam.adapters.dicom.gaps import WIDEST_GAP_MM, interleaved_stacks
@@ -7,8 +9,20 @@ from steadybeam.adapters.dicom.stack import MISPLACED_MM, ROUNDING_MM, group_pla
 from steadybeam.core.values.grid import Array
 
 
-def slabs(drawn_mm: Array, slices_mm: Array, ends_mm: Array) -> tuple[Array, Array, list[list[int]]]:
-    """From where to where each plane holds, and which contours lie on it, given their positions and the CT's."""
+def sparse_pitch(regions_mm: Sequence[Array], slices_mm: Array) -> float | None:
+    """The gap between the planes of a structure set, given each region's, if it is never drawn on adjacent slices."""
+    if not regions_mm or (np.diff(np.unique(_nearest(np.concatenate(regions_mm), slices_mm))) == 1).any():
+        return None
+    return min(filter(None, (_pitch(group_planes(drawn, ROUNDING_MM)[0]) for drawn in regions_mm)), default=None)
+
+
+def slabs(
+    drawn_mm: Array, slices_mm: Array, ends_mm: Array, pitch_mm: float | None
+) -> tuple[Array, Array, list[list[int]]]:
+    """From where to where each plane holds, and which contours lie on it, given their positions and the CT's.
+
+    `pitch_mm` is that of the other regions, for one with too few planes to show its own.
+    """
     if len(slices_mm) == 1:  # with no neighbour to give its thickness
         slices_mm = np.append(slices_mm, slices_mm + np.ptp(ends_mm))
     within = _between(drawn_mm, ends_mm)
@@ -23,7 +37,7 @@ def slabs(drawn_mm: Array, slices_mm: Array, ends_mm: Array) -> tuple[Array, Arr
     low, high = planes - own / 2, planes + own / 2
     if inside.any():
         used = [stack for stack in interleaved_stacks(slices_mm) if np.isin(nearest[within], stack).any()]
-        pitch = _pitch(planes[inside]) or _pitch(planes)
+        pitch = _pitch(planes[inside]) or _pitch(planes) or pitch_mm
         low[inside], high[inside] = _on_the_ct(planes[inside], np.sort(np.concatenate(used)), pitch)
     seams = np.select([inside[:-1], inside[1:]], [high[:-1], low[1:]], planes[:-1] + gaps / 2)
     joined = ~(inside[1:] & inside[:-1]) & (gaps <= 1.5 * np.maximum(own[1:], own[:-1]))

@@ -51,12 +51,17 @@ class Stack:
     @classmethod
     def of(cls, planes: Sequence[Plane], lone_thickness_mm: float = 1.0) -> Self:
         first = planes[0]
-        require(all(p.shape == first.shape for p in planes), "The slices differ in size. Export one series alone.")
+        all_steps = np.array([plane.steps_mm for plane in planes])
+        require(
+            all(plane.shape == first.shape for plane in planes)
+            and np.ptp(all_steps, axis=0).max(1) @ first.shape <= 2 * MISPLACED_MM,
+            "The slices differ in size, pixel spacing or orientation, as two stacks would. Export one stack alone.",
+        )
         row, column = (int(axis) for axis in np.abs(first.steps_mm).argmax(1))
         steps = np.zeros((2, 3))
         steps[[0, 1], [row, column]] = first.steps_mm[[0, 1], [row, column]]
         corners = np.array([plane.corner_mm for plane in planes])
-        turned = np.abs(np.array([plane.steps_mm for plane in planes]) - steps).max((0, 2)) @ first.shape
+        turned = np.abs(all_steps - steps).max((0, 2)) @ first.shape
         require(
             row != column and max(turned, *np.ptp(corners[:, [row, column]], axis=0)) <= MISPLACED_MM,
             "The slices are tilted or rotated against the patient's axes, or differ in their pixel grids. "

@@ -10,6 +10,7 @@ from pydicom.dataset import Dataset
 
 from steadybeam.adapters.dicom.contours import KEPT_BEYOND_MM, extent, flat_axis, overhang, rasterise, room
 from steadybeam.adapters.dicom.datasets import items, number, numbers, text
+from steadybeam.adapters.dicom.slabs import sparse_pitch
 from steadybeam.adapters.dicom.stack import Stack
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
@@ -106,7 +107,17 @@ def check_room(drawn: list[Drawing], grid: Grid) -> None:
     check_size("voxels in ROIs", sum(voxels.prod() for voxels in sides))
 
 
-def place(drawing: Drawing, stack: Stack, frame_of_reference: str) -> tuple[Roi, list[str]]:
+def place_all(drawn: list[Drawing], stack: Stack, frame_of_reference: str) -> Iterator[tuple[Roi, list[str]]]:
+    """Each region of a structure set on a CT, with its notes."""
+    check_room(drawn, stack.grid)
+    planes = [np.array([contour[0, stack.axes[0]] for contour in one.contours]) for one in drawn if one.contours]
+    pitch_mm = sparse_pitch(planes, stack.positions_mm)
+    return (place(drawing, stack, frame_of_reference, pitch_mm) for drawing in drawn)
+
+
+def place(
+    drawing: Drawing, stack: Stack, frame_of_reference: str, pitch_mm: float | None = None
+) -> tuple[Roi, list[str]]:
     """The region on a CT, and notes. One that cannot be placed is left empty, unless the dose depends on it."""
     roi, notes = drawing.roi, drawing.notes
     if not drawing.contours:
@@ -119,7 +130,8 @@ def place(drawing: Drawing, stack: Stack, frame_of_reference: str) -> tuple[Roi,
         matter = roi.kind in _MATTER or roi.spr is not None or roi.density_g_cc is not None
         require(not matter, f"{fault}. Copy it to the planning CT in your planning system, and export again.")
         return roi, [*notes, f"{fault}, and was left empty."]
-    whole, corners = rasterise(drawing.contours, axis, stack), extent(drawing.contours)
+    whole = rasterise(drawing.contours, axis, stack, pitch_mm if axis == stack.axes[0] else None)
+    corners = extent(drawing.contours)
     if not (beyond := overhang(corners, stack.grid)).any():
         return evolve(roi, coverage=whole), notes
     faces = stack.grid.bounds_mm

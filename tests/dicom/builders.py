@@ -6,9 +6,12 @@ from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset, FileMetaDataset
 
+from steadybeam.core.values.grid import Grid
+
 FRAME, STUDY, SERIES, STRUCTURE_SET = (f"1.2.3.{n}" for n in range(1, 5))
 LOW, SPACING, SHAPE = np.array([-21.0, 30.0, -12.0]), np.array([1.5, 2.0, 3.0]), np.array([24, 16, 9])
 Z = LOW[2] + SPACING[2] * np.arange(SHAPE[2])
+GRID = Grid(LOW, SPACING, SHAPE)
 X, Y = np.eye(3)[:2]
 # The directions of rows and columns that scanners store for each position.
 ORIENTATIONS = {
@@ -68,6 +71,12 @@ def expected(grid):
     return ramp(grid.points(np.arange(grid.size))).reshape(grid.shape)
 
 
+def assert_plain(case):
+    """That a case's CT is the one that `ct()` makes."""
+    assert case.ct.grid == GRID
+    np.testing.assert_array_equal(case.ct.values, expected(GRID))
+
+
 def plane(z, orientation):
     """One image's elements, and each pixel's position by PS3.3 C.7.6.2.1.1."""
     along_row, along_column = orientation
@@ -100,6 +109,26 @@ def ct(z_mm=Z, position="HFS", orientation=None, **changes):
         return instance(uid.CTImageStorage, **elements | changes)
 
     return [image(z) for z in z_mm]
+
+
+def multi_frame(images, **rescaling):
+    """The images as one Enhanced CT file."""
+    own = [item(PlanePositionSequence=[item(ImagePositionPatient=one.ImagePositionPatient)]) for one in images]
+    shared = item(
+        PlaneOrientationSequence=[item(ImageOrientationPatient=images[0].ImageOrientationPatient)],
+        PixelMeasuresSequence=[item(PixelSpacing=images[0].PixelSpacing)],
+        PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=-1024, **rescaling)],
+    )
+    moved = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
+    return changed(
+        images[0],
+        SOPClassUID=uid.EnhancedCTImageStorage,
+        NumberOfFrames=len(images),
+        PixelData=b"".join(one.PixelData for one in images),
+        SharedFunctionalGroupsSequence=[shared],
+        PerFrameFunctionalGroupsSequence=own,
+        **dict.fromkeys(moved, ...),
+    )
 
 
 def dose(z_mm=Z, orientation=(X, Y), absolute=False, gy=lambda points: ramp(points) / 100, **changes):

@@ -1,21 +1,15 @@
 import numpy as np
 import pytest
 from dicom import builders as make
-from dicom.builders import Z, changed, contours, ct, expected, item, rectangle, save, structure_set
+from dicom.builders import GRID, Z, assert_plain, changed, contours, ct, expected, rectangle, save, structure_set
 from pydicom import uid
 
 from steadybeam.adapters.dicom import read_case, read_dose
 from steadybeam.core.analysis.dvh import dvh
 from steadybeam.core.errors import SteadybeamError
-from steadybeam.core.values.grid import Grid
 from steadybeam.core.values.scene import Structure
 
-GRID = Grid(make.LOW, make.SPACING, make.SHAPE)
-
-
-def assert_plain(case):
-    assert case.ct.grid == GRID
-    np.testing.assert_array_equal(case.ct.values, expected(GRID))
+CORONAL, DERIVED = [1, 0, 0, 0, 0, -1], ["DERIVED", "SECONDARY", "OTHER"]
 
 
 def centroid(roi):
@@ -60,6 +54,84 @@ def test_a_missing_slice_is_named_and_moves_nothing(read, drawn):
     assert case.rois[0].volume_cc == pytest.approx(120 * 15 / 1000)
 
 
+def interleaved(*offsets_mm):
+    return np.sort(np.add.outer(offsets_mm, Z).ravel())
+
+
+@pytest.mark.parametrize("offsets_mm", [(0, 0.5), (0, 1), (0, 2.6), (0, 0.5, 1.5)])
+def test_an_roi_on_interleaved_slices_holds_3_mm_for_each_plane_of_a_stack(read, offsets_mm):
+    planes = {f"{n} on {offset}": Z[1 : 1 + n] + offset for n in (1, 2, 3, 7) for offset in offsets_mm[:2]}
+    planes |= {f"{n} on all": interleaved(*offsets_mm)[3 : 3 + n * len(offsets_mm)] for n in (1, 2, 6)}
+    rois = {name: contours(rectangle(), z_mm) for name, z_mm in planes.items()}
+    case = read(ct(interleaved(*offsets_mm)), structure_set(rois))
+    assert [roi.volume_cc for roi in case.rois] == pytest.approx([0.36 * int(name[0]) for name in rois], 1e-4)
+    (note,) = case.notes
+    assert f"in {len(offsets_mm)} interleaved stacks" in note
+
+
+def test_rois_on_every_other_slice_hold_for_two_however_few_their_planes(read):
+    case = read(ct(interleaved(0, 1.5)), structure_set({str(n): contours(rectangle(), Z[1:][:n]) for n in (1, 2, 3)}))
+    assert [roi.volume_cc for roi in case.rois] == pytest.approx([0.36, 0.72, 1.08])
+
+
+@pytest.mark.parametrize(
+    ("z_mm", "missing_mm"),
+    [
+        (np.setdiff1d(interleaved(0, 0.5), [0]), [0]),
+        (np.setdiff1d(interleaved(0, 1), [4]), [4]),
+        (np.setdiff1d(interleaved(0, 0.5), [0, 0.5]), [0, 0.5]),
+        (np.union1d(Z, Z[:5] + 1), []),  # one stack is shorter
+        (np.setdiff1d(np.arange(-21, 16, 3), [-15, -6, 3]), [-15, -6, 3]),  # every third: no interleaving
+    ],
+)
+def test_only_a_slice_that_its_own_stack_lacks_is_missing(read, z_mm, missing_mm):
+    case = read(ct(z_mm), structure_set({"A": contours(rectangle(), np.intersect1d(Z[1:8], z_mm))}))
+    assert [float(note.split()[9]) for note in case.notes if "missing" in note] == missing_mm
+    assert case.rois[0].volume_cc == pytest.approx(120 * 21 / 1000)
+
+
+@pytest.mark.parametrize("name", ["0", "z"])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"ImageOrientationPatient": CORONAL, "PatientPosition": "FFS", "FrameOfReferenceUID": "1.9"},
+        {"ImageOrientationPatient": [1, 0, 0, 0, 0.9848, 0.1736], "RescaleType": "PCT"},
+        {"ImageOrientationPatient": CORONAL, **dict.fromkeys(["ImagePositionPatient", "RescaleSlope"], ...)},
+        {"Rows": 8, **dict.fromkeys(["ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"], ...)},
+        {"ImageType": DERIVED, "ImagePositionPatient": ..., "PatientPosition": ...},
+        {"PixelSpacing": [1, 1]},
+        {"ImagePositionPatient": [0, 0, 0]},
+    ],
+)
+def test_a_stray_image_in_the_series_is_left_out(tmp_path, name, changes):
+    save(make.save_case(tmp_path, ct(), structure_set()) / name, *ct([0], **changes))
+    case = read_case(tmp_path)
+    assert_plain(case)
+    assert (case.position, case.frame_of_reference) == ("HFS", make.FRAME)
+    assert case.notes == ("Images in the CT's series that do not fit its stack of slices were left out: 1.",)
+
+
+@pytest.mark.parametrize("unstated", ["", ...])
+@pytest.mark.parametrize(("stating", "position"), [(0, ""), (2, "FFP")])
+def test_the_position_is_that_of_the_slices_that_state_one(read, unstated, stating, position):
+    images = ct(Z[stating:], PatientPosition=unstated) + ct(Z[:stating], PatientPosition="FFP")
+    assert read(images).position == position
+
+
+@pytest.mark.parametrize(("units", "notes"), [("HU", 0), ("", 0), ("Hounsfield Unit", 0), ("US", 1)])
+def test_units_that_mean_hu_are_read(read, units, notes):
+    case = read(ct(RescaleType=units, RescaleIntercept=-2024))
+    assert (case.ct.values[0, 0, 0], len(case.notes)) == (-1000, notes)
+
+
+@pytest.mark.parametrize("named", [make.SERIES, "1.8"])
+def test_the_series_in_hu_is_read_from_among_maps_and_single_images(read, named):
+    others = ct(SeriesInstanceUID="1.9", RescaleType="ED", RescaleSlope=2) + ct([0], SeriesInstanceUID="1.7")
+    assert_plain(read(others + ct(), structure_set(series=named)))
+    with pytest.raises(SteadybeamError, match="not in HU"):
+        read(others + ct(), structure_set(series="1.9"))
+
+
 def test_positions_rounded_by_the_scanner_are_even(read):
     case = read(ct(np.round(1.25 * np.arange(9), 1)), structure_set({}))
     assert case.ct.grid.spacing_mm[2] == 1.25
@@ -85,7 +157,17 @@ def sheared():
         (lambda: ct([*Z[:2], *Z[6:]]), "missing between z = -9 and 6 mm"),
         (lambda: ct(Z[:1]), "only one slice"),
         (lambda: ct(RescaleSlope=...), "RescaleSlope"),
-        (lambda: ct(PatientPosition=...), "no PatientPosition"),
+        (lambda: ct(Z[:5]) + ct(Z[5:], PatientPosition="FFS"), "differ in PatientPosition"),
+        (lambda: ct(Z[:8]) + ct(Z[8:], ImagePositionPatient=...), "ImagePositionPatient holds 0 values"),
+        (lambda: ct() + ct(PixelSpacing=[1, 1], ImageType=DERIVED), "as two stacks would"),
+        (lambda: ct() + ct(Z[-3:] + 9, PixelSpacing=[1, 1]), "as two stacks would"),
+        (lambda: ct() + ct(ImageOrientationPatient=CORONAL), "as two stacks would"),
+        (lambda: ct(RescaleType="ED", SeriesNumber=4), "series 4 is not in HU: its RescaleType is 'ED'"),
+        (lambda: ct(Z[:8]) + ct(Z[8:], RescaleType="Z_EFF"), "RescaleType is 'Z_EFF'"),
+        (lambda: ct(RescaleType="HU_MOD"), "RescaleType is 'HU_MOD'"),
+        (lambda: [make.multi_frame(ct(), RescaleType="EDW")], "RescaleType is 'EDW'"),
+        (lambda: [make.multi_frame(ct(RescaleType="MGML"))], "RescaleType is 'MGML'"),
+        (lambda: ct(RescaleType="US"), "RescaleType is 'US'.*no air"),
         (lambda: ct(PatientPosition="SITTING"), "Unknown patient position"),
         (lambda: ct(PixelSpacing=[0, 1]), "spacing"),
         (lambda: ct(Z[:5]) + ct(Z[5:], Rows=8), "differ in size"),
@@ -135,23 +217,7 @@ def test_the_other_decoders_are_installed(syntax):
 
 @pytest.mark.parametrize("compressed", [False, True])
 def test_a_multi_frame_ct_is_read_by_its_frames_geometry(read, compressed):
-    images = ct(np.random.default_rng(0).permutation(Z), "HFP")
-    own = [item(PlanePositionSequence=[item(ImagePositionPatient=one.ImagePositionPatient)]) for one in images]
-    shared = item(
-        PlaneOrientationSequence=[item(ImageOrientationPatient=images[0].ImageOrientationPatient)],
-        PixelMeasuresSequence=[item(PixelSpacing=images[0].PixelSpacing)],
-        PixelValueTransformationSequence=[item(RescaleSlope=1, RescaleIntercept=-1024)],
-    )
-    moved = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleSlope", "RescaleIntercept")
-    whole = changed(
-        images[0],
-        SOPClassUID=uid.EnhancedCTImageStorage,
-        NumberOfFrames=len(images),
-        PixelData=b"".join(one.PixelData for one in images),
-        SharedFunctionalGroupsSequence=[shared],
-        PerFrameFunctionalGroupsSequence=own,
-        **dict.fromkeys(moved, ...),
-    )
+    whole = make.multi_frame(ct(np.random.default_rng(0).permutation(Z), "HFP"))
     if compressed:
         whole.compress(uid.RLELossless)
     assert_plain(read([whole]))
@@ -192,7 +258,7 @@ def test_one_of_two_structure_sets_is_chosen_by_its_path(tmp_path):
 )
 def test_a_folder_that_is_no_case_is_refused(tmp_path, files, cause):
     with pytest.raises(SteadybeamError, match=cause):
-        read_case(make.save_case(tmp_path, files()))
+        read_case(make.save_case(tmp_path / "patient" / "study", files()))
 
 
 def test_notes_name_no_file_since_files_are_named_after_patients(tmp_path):

@@ -69,6 +69,13 @@ def test_a_folder_that_cannot_be_planned_says_why_and_shows_the_rest(cli, tmp_pa
     assert all(words in out for words in ("nothing to choose between", "which it does not hold", "3 contours"))
 
 
+def test_a_ct_without_a_position_is_shown_as_what_would_stop_planning(cli, tmp_path):
+    structures = make.structure_set(properties={"CTV": {"REL_ELEC_DENSITY": 1.25}})
+    code, out, _ = cli("inspect", make.save_case(tmp_path, make.ct(PatientPosition=""), structures))
+    assert code == 0
+    assert all(words in out for words in ("no stated position", "Problem: The CT has no PatientPosition", "1.25"))
+
+
 @pytest.mark.parametrize(
     ("made", "words"),
     [

@@ -8,6 +8,7 @@ from pydicom import uid
 
 from steadybeam.adapters.api.planning import make_job
 from steadybeam.adapters.dicom.contours import fill
+from steadybeam.adapters.dicom.repeats import distinct
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.workflows.scene import prepare
 
@@ -42,6 +43,12 @@ def test_coverage_agrees_with_counting_points_inside(corners):
         ([KEYHOLE], "CLOSED_PLANAR", 648 - 180),
         ([ISLAND, rectangle(6, 9, 33, 35)], "CLOSED_PLANAR", 12 + 6),
         ([OUTER, OUTER], "CLOSED_PLANAR", 648),
+        ([OUTER, OUTER[::-1], [*OUTER, OUTER[0]], [*OUTER, (-18, 40)]], "CLOSEDPLANAR_XOR", 648),
+        ([OUTER * 2], "CLOSED_PLANAR", 648),  # twice round
+        ([OUTER, HOLE, OUTER[::-1]], "CLOSED_PLANAR", 648 - 180),
+        ([OUTER, HOLE, HOLE[::-1], OUTER], "CLOSED_PLANAR", 648 - 180),
+        ([KEYHOLE, KEYHOLE[::-1]], "CLOSED_PLANAR", 648 - 180),
+        ([OUTER, OUTER[:3]], "CLOSEDPLANAR_XOR", 324),  # in one box, and no repeat
         ([rectangle(0.1, 0.5, 40, 40.5)], "CLOSED_PLANAR", 0.2),
     ],
 )
@@ -58,6 +65,9 @@ def test_holes_islands_and_specks_have_their_true_volume(drawn, outlines, kind, 
         (Z[[1, 2, 6]], 9),  # in two parts
         (Z[:8:2] + 3, 24),  # on every other slice
         (np.arange(-5, 5), 10),  # on finer planes
+        (np.arange(-9, 9, 5), 20),  # on coarser planes
+        ([0, -0.0, 0.015, 3, 2.8], 6),  # repeated
+        ([1, 1.05, 4, 4.05], 6),
     ],
 )
 def test_contours_off_the_slices_keep_their_length(drawn, z_mm, length_mm):
@@ -99,6 +109,22 @@ def test_a_shell_thinner_than_a_voxel_keeps_its_volume(drawn, wall_mm, keyhole):
     roi, _ = drawn(*(contours(outline, [0]) for outline in outlines))
     assert roi.volume_cc == pytest.approx((102 * wall_mm - 4 * wall_mm**2) * 3 / 1000, 1e-3)
     assert roi.coverage.at([-18, 44, 0]) * 1.5 == pytest.approx(min(wall_mm, 0.75), 1e-3)
+
+
+@given(st.integers(3, 200), st.integers(0, 199), st.sampled_from([1, -1]), st.integers(1, 4), st.floats(0, 1))
+def test_a_repeat_is_known_however_it_is_listed_and_a_thin_ring_is_none(count, start, sense, decimals, share):
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    rays = np.column_stack([np.cos(angles), np.sin(angles)])
+    outline = 31.237 * rays
+    denser = np.insert(outline, 1, outline[0] + share * (outline[1] - outline[0]), 0)
+    repeat = np.roll(denser, start, 0)[::sense].round(decimals)
+    assert [len(one) for one in distinct([outline, repeat, outline - 0.1 * rays])] == [count, count]
+
+
+def test_an_roi_listed_twice_counts_once(read):
+    structures = structure_set()
+    structures.ROIContourSequence.append(structure_set().ROIContourSequence[0])
+    assert read(None, structures).rois[0].volume_cc == pytest.approx(120 * 9 / 1000)
 
 
 def test_contours_in_sagittal_planes(drawn):

@@ -23,6 +23,16 @@ BLOCK = np.dtype(
 Block = Any
 
 
+def empty_blocks() -> Array:
+    """One for primaries and one for secondaries.
+
+    A kernel must not allocate them: a record holds no reference to its array, which would be freed while in use.
+    """
+    blocks = np.zeros(2, BLOCK)
+    blocks["spr"] = 1
+    return blocks
+
+
 class World(NamedTuple):
     """All that a proton meets, and where it is scored."""
 

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from steadybeam.core.compute import kernel, routine, step
 from steadybeam.core.values.grid import Array
 from steadybeam.plugins.engines.mc_lite import secondaries
-from steadybeam.plugins.engines.mc_lite.block import BLOCK, LANES, Block, World, padded
+from steadybeam.plugins.engines.mc_lite.block import LANES, Block, World, padded
 from steadybeam.plugins.engines.mc_lite.primaries import heading_of, transport
 from steadybeam.plugins.engines.mc_lite.secondaries import Triple
 from steadybeam.plugins.engines.mc_lite.tables import energy_at, polynomial
@@ -55,11 +55,9 @@ class Sheets(NamedTuple):
 
 
 @kernel
-def launch(world: World, fluence: Fluence, nozzle: Nozzle, sheets: Sheets, random: Generator) -> int:
-    """Transports the sheets, and returns the number of primaries in them."""
-    blocks, total = np.zeros(2, BLOCK), 0
-    block, pool = blocks[0], blocks[1]
-    block.spr[:] = pool.spr[:] = 1
+def launch(world: World, blocks: Array, fluence: Fluence, nozzle: Nozzle, sheets: Sheets, random: Generator) -> int:
+    """Transports the sheets, and returns the number of primaries in them. It leaves the `empty_blocks` empty."""
+    block, pool, total = blocks[0], blocks[1], 0
     cell_mm2 = sheets.pitch_mm[0] * sheets.pitch_mm[1] * sheets.share
     for sheet in range(len(sheets.range_mm)):
         luck = random.random()

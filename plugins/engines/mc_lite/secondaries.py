@@ -16,7 +16,8 @@ Triple = tuple[F, F, F]
 @step
 def react(tables: Tables, heading: Triple, energy_mev: F, uniform: float) -> tuple[Triple, F, F]:
     """A secondary's direction, its range as a share of the primary's, and a factor on its weight."""
-    row, sample = int(energy_mev / MEV_PER_BIN), int(uniform * SAMPLES)
+    row = min(max(int(energy_mev / MEV_PER_BIN), 0), len(tables.secondaries) - 1)  # a wide spread outruns the table
+    sample = int(uniform * SAMPLES)
     azimuth = int((uniform * SAMPLES - sample) * len(tables.azimuths))
     share, cosine = tables.secondaries[row, sample, 0], tables.secondaries[row, sample, 1]
     sine = np.sqrt(max(F(1) - cosine * cosine, F(0)))

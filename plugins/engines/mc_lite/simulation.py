@@ -13,7 +13,7 @@ from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.plugins.engines.mc_lite import quasi_random
-from steadybeam.plugins.engines.mc_lite.block import World
+from steadybeam.plugins.engines.mc_lite.block import World, empty_blocks
 from steadybeam.plugins.engines.mc_lite.launch import launch
 from steadybeam.plugins.engines.mc_lite.slabs import SPR_UNIT
 from steadybeam.plugins.engines.mc_lite.source import LayerSource, sources, weight_histogram
@@ -24,11 +24,13 @@ from steadybeam.plugins.engines.mc_lite.tables import tables
 PILOT = 500_000
 FEWEST = 50_000
 AIM = 0.97  # of the wanted uncertainty, as a second try would cost more
+GROWTH = 2.5  # of the protons in one step, at most: one heavy track can make a short run look many times too noisy
 MOST_PROTONS = 4_000_000_000  # for a requested uncertainty; the uncertainty reached is what is reported
 CHUNK = 300_000  # protons in a piece of work, at most...
 TASKS = 16  # ...and less where there would be too few pieces for the threads
 MOST_SHEETS = 4_000  # in one lattice rule
 ROULETTE = 0.4  # of the mean weight
+TREATED = 0.2  # of the highest dose
 Batch = tuple[LayerSource, int, float]  # so many sheets, each standing for this share of the layer
 
 
@@ -80,7 +82,7 @@ def simulate(request: DoseRequest) -> Iterator[Dose]:
         percent = _uncertainty_percent(tally, request.focus)
         for wanted in () if request.protons else (first, *later):
             while percent > wanted and count < MOST_PROTONS:
-                more = min(protons * ((percent / (AIM * wanted)) ** 2 - 1), MOST_PROTONS)
+                more = protons * (min((percent / (AIM * wanted)) ** 2, GROWTH) - 1)
                 extra, added = _run(request, budget, scenario, more, (number, count))
                 protons, count = protons + more, count + added
                 tally += (extra - tally) * np.float32(more / protons)
@@ -110,13 +112,13 @@ def _run(
 
     def run(task: tuple[int, int]) -> tuple[Array, int]:
         random = np.random.default_rng([request.seed, *key, *task])
-        tally, count = np.zeros((voxels, channels[task[0]]), np.float32), 0
+        tally, blocks, count = np.zeros((voxels, channels[task[0]]), np.float32), empty_blocks(), 0
         for source, sheets, share in chunks[task[1]]:
             world = World(
                 source.slabs.stack, np.float32(SPR_UNIT * scenario.density), physics, tally.ravel(), tally.shape[1] == 2
             )
             drawn = source.sheets(quasi_random.points(sheets, random), share, least_weight, scenario.shift_mm, random)
-            count += launch(world, source.fluence, source.nozzle_for(scenario.shift_mm), drawn, random)
+            count += launch(world, blocks, source.fluence, source.nozzle_for(scenario.shift_mm), drawn, random)
         return tally, count
 
     tasks = [(half, chunk) for chunk in range(len(chunks)) for half in range(2)]
@@ -128,14 +130,24 @@ def _run(
 
 
 def _uncertainty_percent(halves: Array, focus: Array | None) -> float:
-    """The root mean square over the focus of a voxel's standard error, against the mean dose there."""
-    first, second = halves[..., 0] if focus is None else halves[:, focus, 0]
-    if focus is None:
-        both = first + second
-        hot = both > both.max() / 2
-        first, second = first[hot], second[hot]
+    """The root mean square of a voxel's standard error, against the mean dose, over the voxels that count."""
+    first, second = halves[:, _counted(*halves[..., 0], focus), 0]
     total = (first + second).mean(dtype=float) if len(first) else 0
     return float(100 * np.sqrt(np.square(first - second, dtype=float).mean()) / total) if total > 0 else 0.0
+
+
+def _counted(first: Array, second: Array, focus: Array | None) -> Array:
+    """The focus, as far as the plan treats it. If that is less than half of it, all above half the highest dose.
+
+    A spike, as from a proton that stops in air, lies in one of the halves only, and so is not taken for dose.
+    """
+    agreed = np.minimum(first, second)
+    highest = agreed.max()
+    if focus is not None:
+        treated = focus[first[focus] + second[focus] > 2 * TREATED * highest]
+        if len(treated) > len(focus) / 2:
+            return np.asarray(treated)
+    return np.flatnonzero((first + second > highest) & (agreed >= highest / 20))
 
 
 def _dose(request: DoseRequest, halves: Array, percent: float, protons: int) -> Dose:

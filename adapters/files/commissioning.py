@@ -29,6 +29,7 @@ WIDTHS = [f"{halo}{width}_{axis}" for halo in ("", "halo_") for width in ("sigma
 SPOTS = {**ENERGY, **dict.fromkeys(["upstream", "downstream", "halo_weight", *WIDTHS], ())}
 FIELD = {"dose": (), "mu_per_spot": (), "spacing": ("spot spacing",), "field": ("field size",)}
 OUTPUTS = {**ENERGY, "depth": (), "gy_mm2_per_mu": (), **FIELD}
+_CURVE = re.compile(r"(\d+(?:[.,]\d+)?) ?(?:mev)?(?: ?[(\[](?:[-%]|a\.?u\.?|[cm]?gy|[np]c)[)\]])?")  # 70 MeV (%)
 
 
 def read_measurements(
@@ -77,7 +78,7 @@ def _with_energies(table: Table) -> Table:
     cure = "needs columns energy_mev and dose, or a column for each energy, such as '70 MeV'"
     for column, heading in enumerate(table.header):
         place = f"'{table.source}', column '{table.label(column)}'"
-        if found := re.fullmatch(r"(\d+(?:[.,]\d+)?) ?(?:mev)?", heading.casefold()):
+        if found := _CURVE.fullmatch(heading.casefold()):
             mev = str(float(found[1].replace(",", ".")))
             require(mev not in columns, f"{place}: a second curve at that energy. Keep one, or their mean.")
             columns[mev] = column

@@ -28,6 +28,7 @@ _SAYS_OTHER = re.compile(
     r"\b([cm]m|[cm]?gy|mev|kg|deg\w*|angle|rotation|gantry|couch|table|collimator|snout|gap|ssd|sad|depth|thickness"
     r"|distance|position|width|height|length|diameter|size|area|aperture|compensator|bolus|shifter|range|modulation"
     r"|energy|iso\w*|dose|rbe|fractions|temp\w*|pressure|date|time|year|age|id|no|nr|number|index|row|code"
+    r"|prescription|rx|wet|margin|smear\w*|extension|roll|pitch|offset|shift|current|tolerance"
     r"|option|version|phase|course|predicted|lower|upper)\b|[°%#]|^(fx|fraction|plan|[xyz])$"
 )
 

@@ -27,7 +27,7 @@ Columns = Mapping[str, Sequence[str]]
 Rows = Iterator[Sequence[Any]]
 
 _UNIT = r"[cm]m(?:\W?[2²])?|g[ /_]?cm\W?-?[2²]?|mev|[cm]?gy|%"
-_HEADING = re.compile(rf"(.*?)(?: ?[(\[](.*)[)\]]|(?:[ _,/](?:in )?|(?=%))({_UNIT}))?\W*")
+_HEADING = re.compile(rf"(.*?)(?: ?[(\[]([^;|]*)[)\]]|(?:[ _,/](?:in )?|(?=%))({_UNIT}))?\W*")
 
 
 @frozen
@@ -125,10 +125,10 @@ def read_table(path: Path, columns: Columns, optional: Collection[str] = ()) -> 
         raise SteadybeamError(f"Cannot read '{path}' ({error}). Save it again as CSV UTF-8 or xlsx.") from error
     if not tables:
         raise _lacking(path, max(others, key=lambda sheet: len(sheet.names)), columns, needed)
-    filled = {title: table for title, table in tables if table.rows}
+    filled = [(title, table) for title, table in tables if table.rows]
     require(filled, f"'{path}' has no rows under its header.")
-    table, *more = filled.values()
-    require(not more, f"'{path}' has such a table on each of {list(filled)}, hidden or not. Keep one sheet of rows.")
+    titles, table = ", ".join(f"'{title}'" for title, _ in filled), filled[0][1]
+    require(len(filled) == 1, f"'{path}' has such a table on each of {titles}, hidden or not. Keep one sheet of rows.")
     sheets = tuple(sheet for sheet in others if workbook and (sheet.header or sheet.most_numbers))
     for sheet in sheets:
         if sheet.most_numbers and len(sheet.names) >= max(2, len(table.columns) / 2):
@@ -176,9 +176,17 @@ def _sheets(path: Path) -> Iterator[tuple[str, str, Rows]]:
 
     content = io.BytesIO(path.read_bytes())
     _check_size(path, sum(item.file_size for item in ZipFile(content).infolist()), MAX_BYTES, "bytes unpacked")
-    for sheet in load_workbook(content, read_only=True, data_only=True).worksheets:
+    books = (load_workbook(content, read_only=True, data_only=results).worksheets for results in (True, False))
+    for sheet, typed in zip(*books, strict=True):
         sheet.reset_dimensions()  # some programs state them wrongly
-        yield sheet.title, "", (["" if cell is None else cell for cell in row] for row in sheet.values)
+        typed.reset_dimensions()
+        yield sheet.title, "", (list(map(_shown, *row)) for row in zip(sheet.rows, typed.values, strict=True))
+
+
+def _shown(cell: Any, typed: Any) -> Any:
+    """A formula that was never calculated stays as it was typed, so that it does not pass for an empty cell."""
+    value = typed if cell.value is None and cell.data_type == "n" else cell.value
+    return "" if value is None else value
 
 
 def _named(row: Sequence[Any], names: Mapping[str, str]) -> list[str | None]:

@@ -112,6 +112,15 @@ def test_the_sheet_with_the_table_is_found_and_two_are_refused(tmp_path):
         read_table(path, COLUMNS)
 
 
+def test_a_row_of_uncalculated_formulas_is_not_an_empty_row(tmp_path):
+    book = Workbook()
+    for row in (["hu", "spr"], [0, 1], ["=A2+100", "=B2*1.07"]):
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(SteadybeamError, match="row 3, column 'hu': '=A2"):
+        read_table(tmp_path / "book.xlsx", COLUMNS).numbers("hu")
+
+
 @pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ROWS", "MAX_CELLS"])
 def test_size_limits(tmp_path, monkeypatch, limit):
     monkeypatch.setattr(tables, limit, 3)

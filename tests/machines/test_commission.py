@@ -135,7 +135,7 @@ def test_measurements_that_no_machine_gives_fail_their_checks(cli, read, tmp_pat
 def test_other_layouts_and_units_give_the_same_measurements(read):
     clean = read()
     other = read(
-        curves="Depth (cm);70 MeV\n" + "".join(f"{d / 10};{v}\n".replace(".", ",") for d, v in PEAK[::-1]) + "5;\n",
+        curves="Depth (cm);70 MeV (%)\n" + "".join(f"{d / 10};{v}\n".replace(".", ",") for d, v in PEAK[::-1]) + "5;\n",
         spots="Energy,Downstream (cm),FWHM X (mm),FWHM Y (mm)\n70,-10,9.4193,11.7741\n70,0,10.5967,12.9515\n",
         outputs="Energy,Depth (cm),Dose (cGy),MU per spot,Spot spacing (mm),Field size (cm)\n70,2,300,1,2.5,10\n",
     )

@@ -19,24 +19,27 @@ def fill(polygons: Sequence[Array], shape: tuple[int, int]) -> Array:
     """Even-odd coverage of pixels by all polygons at once. Pixel [i, j] spans i to i + 1 and j to j + 1."""
     rows, columns = shape
     start = np.concatenate(polygons)
-    end = np.concatenate([part for polygon in polygons for part in (polygon[1:], polygon[:1])])
+    ends = np.cumsum([len(polygon) for polygon in polygons])
+    following = np.arange(1, len(start) + 1)
+    following[ends - 1] = np.append(0, ends[:-1])
     # Each scan line stands for a strip. No strip holds a corner, so that the thinnest wall keeps its area.
     borders = np.union1d(np.arange(rows * _LINES + 1) / _LINES, corners := start[:, 0].clip(0, rows))
-    at_start, at_end = np.searchsorted(borders, [corners, end[:, 0].clip(0, rows)])
-    first, last = np.minimum(at_start, at_end), np.maximum(at_start, at_end)
+    border = np.searchsorted(borders, corners)
+    first, last = np.minimum(border, border[following]), np.maximum(border, border[following])
     counts = last - first
     check_size("contour points", counts.sum())
     edge = np.repeat(np.arange(len(counts)), counts)
     line = np.arange(len(edge)) + (last - counts.cumsum())[edge]
-    step = end - start
+    (x, y), (run, rise) = start.T, (start[following] - start).T
     middle = (borders[1:] + borders[:-1])[line] / 2
-    across = start[edge, 1] + (middle - start[edge, 0]) / step[edge, 0] * step[edge, 1]
+    across = y[edge] + (middle - x[edge]) / run[edge] * rise[edge]
     # Closed outlines cross each line an even number of times, so in this order crossings enter and leave by turns.
     width = columns + 2
     ordered = np.sort(line * width + across.clip(0, columns))
-    line, column = np.divmod(whole := ordered.astype(int), width)
-    sign = np.tile([1, -1], len(line) // 2) * np.diff(borders)[line]
-    pixel, beyond = borders.astype(int)[line] * width + column, ordered - whole
+    line = (whole := ordered.astype(int)) // width
+    sign = np.diff(borders)[line]
+    sign[1::2] *= -1
+    pixel, beyond = whole + (borders.astype(int)[line] - line) * width, ordered - whole
     change = np.bincount(np.append(pixel, pixel + 1), np.append(sign * (1 - beyond), sign * beyond), rows * width)
     starts = np.flatnonzero(change != 0)  # of runs of one value; each row's changes add up to zero
     levels = np.append(0, change[starts]).cumsum().round(5).clip(0, 1).astype(np.float32)

@@ -23,6 +23,7 @@ LOWEST_HU = -1024  # anything lower is padding, whether the file declares it or 
 # PS3.3 C.8.2.1: an absent RescaleType means HU. GDCM, and so ITK, writes US (unspecified) on ordinary CT.
 _UNSPECIFIED = "US"
 _HU = re.compile(rf"|HU|HOUND?SFIELD[ _]?(UNITS?)?|{_UNSPECIFIED}")
+_EXPORT_HU = "Export the planning CT in HU, with its structure set."
 _FRAME_GROUPS = (
     "PlanePositionSequence",
     "PlaneOrientationSequence",
@@ -95,11 +96,9 @@ def _slice(frame: Frame) -> Slice:
     units = frame.units
     with frame.file.reading() as data:
         require("PixelData" in data, "The image has no pixels. Copy or export it again.")
-        require(
-            _HU.fullmatch(units),
-            f"CT series {text(data, 'SeriesNumber')}".strip()
-            + f" is not in HU: its RescaleType is {units!r}. Export the planning CT in HU, with its structure set.",
-        )
+        if not _HU.fullmatch(units):
+            series = f"CT series {text(data, 'SeriesNumber')}".strip()
+            raise SteadybeamError(f"{series} is not in HU: its RescaleType is {units!r}. {_EXPORT_HU}")
         slope, intercept = number(frame.data, "RescaleSlope"), number(frame.data, "RescaleIntercept")
         require(slope and intercept is not None, "Without RescaleSlope and RescaleIntercept its HU are unknown.")
         one = Slice(frame, Plane.of(frame.data), slope or 1, intercept or 0)
@@ -130,7 +129,7 @@ def _unit_notes(slices: Sequence[Slice]) -> list[str]:
     require(
         any((one.hu(padding_hu=0) < 0.9 * AIR_HU).any() for one in unspecified),
         f"CT {describe_series([one.frame.file for one in slices])} is not in HU: its RescaleType is 'US' "
-        "(unspecified), and it shows no air near -1000. Export the planning CT in HU, with its structure set.",
+        f"(unspecified), and it shows no air near -1000. {_EXPORT_HU}",
     )
     return ["The CT's RescaleType is US (unspecified). It shows air near -1000, and its values were taken as HU."]
 

@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pydicom.datadict import dictionary_VR
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 from pydicom.filereader import read_partial
+from pydicom.tag import Tag
 
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
@@ -28,6 +30,7 @@ _KINDS: dict[str, str] = {
     uid.RTIonPlanStorage: PLAN,
     uid.RTDoseStorage: DOSE,
 }
+_tag = cache(Tag)  # pydicom is slow to look a keyword up
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _CUT_SHORT = "The file is cut short. Copy or export it again."
 
@@ -147,6 +150,9 @@ def open_all(paths: Iterable[Path], header_only: bool = False) -> Folder:
 
 def text(data: Dataset, keyword: str) -> str:
     """Empty if absent. A backslash, which DICOM takes for a separator, is put back."""
+    raw = data.get_item(_tag(keyword), keep_deferred=True)
+    if isinstance(raw, RawDataElement) and raw.value and dictionary_VR(raw.tag) in ("CS", "UI"):
+        return str(raw.value, "latin-1").rstrip(" \0").strip()  # no character set applies, and this is much quicker
     value = data.get(keyword)
     parts = value if isinstance(value, pydicom.multival.MultiValue) else [value]
     return "\\".join(str(part) for part in parts if part is not None).strip()
@@ -162,7 +168,7 @@ def items(data: Dataset, *keywords: str) -> list[Dataset]:
 
 def numbers(data: Dataset, keyword: str) -> Array:
     """Any count of finite numbers. Parsing the bytes is many times quicker than pydicom, and reads the VR UN too."""
-    element: Any = data.get_item(keyword) if keyword in data else None
+    element: Any = data.get_item(_tag(keyword))
     value = None if element is None else element.value
     if not isinstance(value, bytes):
         found = np.array([] if value is None or value == "" else value, float).ravel()

@@ -15,10 +15,11 @@ def distinct(outlines: Sequence[Array]) -> list[Array]:
     laps = [_one_lap(outline) for outline in outlines]
     if len(laps) == 1:
         return laps
-    boxes = np.array([(x.min(), x.max(), y.min(), y.max()) for x, y in map(np.transpose, laps)])
+    points, starts = np.concatenate(laps), np.cumsum([0, *map(len, laps[:-1])])
+    sides = np.hstack([np.minimum.reduceat(points, starts), np.maximum.reduceat(points, starts)]).T.copy()
     kept = np.zeros(len(laps), bool)
     for index, lap in enumerate(laps):
-        alike = np.flatnonzero(kept & (np.abs(boxes - boxes[index]).max(1) <= SAME_OUTLINE_MM))
+        alike = np.flatnonzero(kept & (np.abs(sides - sides[:, [index]]).max(0) <= SAME_OUTLINE_MM))
         kept[index] = not any(_same(lap, laps[other]) for other in alike)
     return [laps[index] for index in np.flatnonzero(kept)]
 

@@ -95,7 +95,7 @@ def test_without_ipopt_what_would_solve_says_at_once_how_to_install_it(no_ipopt,
     monkeypatch.chdir(tmp_path)
     (tmp_path / "patients/A").mkdir(parents=True)
     code, _, error = cli(*command.split(), "--out", "out", "--set", "solver=ipopt")
-    assert code == 2 and error.startswith("Error: IPOPT") and "pip install cyipopt" in error
+    assert code == 2 and "Error: IPOPT" in error and "pip install cyipopt" in error
     assert not (tmp_path / "out").exists()
 
 

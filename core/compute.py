@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
@@ -16,10 +16,15 @@ _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", de
 
 
 def kernel(function: Function) -> Function:
-    """Compile with numba, releasing the GIL. The cache moves to the user's folder if the package's is read-only."""
+    """Compile with numba, releasing the GIL. It is cached in the package's folder, the user's, or else not at all."""
     from numba import njit
 
-    return cast(Function, njit(cache=True, nogil=True, fastmath=True, error_model="numpy")(function))
+    from steadybeam.core.kernel_cache import KernelCache
+
+    compiled = njit(nogil=True, fastmath=True, error_model="numpy")(function)
+    with suppress(RuntimeError):  # numba found no folder that it may write to
+        compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
 
 
 def routine(function: Function, inline: bool = False) -> Function:

@@ -13,6 +13,7 @@ from steadybeam.core.values.machine import RangeShifter
 from steadybeam.core.values.plan import ShifterSetting
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
 from steadybeam.plugins.engines import McLite, PencilBeam
+from steadybeam.plugins.engines.mc_lite import simulation
 
 GRID = Grid((-59, -59, -59), (2, 2, 2), (60, 60, 60))
 WATER = Volume(GRID, np.ones(GRID.shape, np.float32))
@@ -130,3 +131,31 @@ def test_the_operator_gives_the_engines_dose_at_any_voxels():
     expected = np.array([each.gy.ravel()[voxels] for each in PencilBeam().doses(request)])
     found = PencilBeam().operator(request, voxels).forward(request.plan.weights)
     assert found == pytest.approx(expected, abs=0.005 * float(expected.max()))
+
+
+def test_one_spike_in_the_pilot_run_does_not_set_the_number_of_protons(monkeypatch):
+    plan, run = one_layer(100, FIELD), simulation._run
+    focus = np.flatnonzero(box(GRID, (0, -4, 0), (10, 8, 10)))
+
+    def spiked(*arguments):
+        halves, count = run(*arguments)
+        if arguments[-1] == (0, 0):
+            halves[0, focus[0], 0] *= 20
+        return halves, count
+
+    usual = dose(McLite(), plan, protons=None, uncertainty_percent=2, focus=focus)
+    monkeypatch.setattr(simulation, "_run", spiked)
+    found = dose(McLite(), plan, protons=None, uncertainty_percent=2, focus=focus)
+    # The pilot reads some 30 %, which asks for 200 times the protons. Diluted by 20 times, the spike has gone.
+    assert found.uncertainty_percent <= 2 and found.protons < 45 * usual.protons
+
+
+@pytest.mark.parametrize("centre_mm", [(0, 50, 0), (45, 0, 45)], ids=["beyond the range", "in the halo"])
+def test_a_focus_that_the_plan_does_not_treat_gives_way_to_the_high_dose(centre_mm):
+    untreated = np.flatnonzero(box(GRID, centre_mm, (6, 6, 6)))
+    found, plain = (
+        dose(McLite(), one_layer(100, FIELD), protons=None, uncertainty_percent=2, focus=focus)
+        for focus in (untreated, None)
+    )
+    assert (found.protons, found.uncertainty_percent) == (plain.protons, plain.uncertainty_percent)
+    assert 0.1 < found.uncertainty_percent <= 2

@@ -131,7 +131,7 @@ def _run(
 
 def _uncertainty_percent(halves: Array, focus: Array | None) -> float:
     """The root mean square of a voxel's standard error, against the mean dose, over the voxels that count."""
-    first, second = halves[:, _counted(*halves[..., 0], focus), 0]
+    first, second = halves[..., 0][:, _counted(halves[0, :, 0], halves[1, :, 0], focus)]
     total = (first + second).mean(dtype=float) if len(first) else 0
     return float(100 * np.sqrt(np.square(first - second, dtype=float).mean()) / total) if total > 0 else 0.0
 

@@ -66,8 +66,10 @@ def optimiser(python, scratch):
 
 def monte_carlo(python, scratch):
     theirs, plan = mcsquare(python, CASE, PLAN, 1e6, scratch / "RD.dcm"), read_plan(PLAN)
-    job = planning.make_job({"rois": refs.ROIS[CASE.name]}, machine=refs.PELVIS_BDL, calibration=refs.CALIBRATION)
-    scene = prepare(job, refs.case(CASE.name))
+    job = planning.make_job(
+        {"rois": refs.ROIS[CASE.name], **refs.AS_REFERENCES}, machine=refs.PELVIS_BDL, calibration=refs.CALIBRATION
+    )
+    scene = prepare(job, refs.case(CASE.name), plan=plan)
 
     def run(count, percent=0.5):
         with planning.threads(count):

@@ -24,6 +24,7 @@ CALIBRATION = DATA / "machines" / "mcsquare-calibration.csv"
 PELVIS_BDL = DATA / "machines" / "BDL_default_DN_RangeShifter.txt"
 PELVIS_ROIS = {"ctv": "Prostata", "rectum": "Retto", "femur_left": "FemoreSinistro", "femur_right": "FemoreDestro"}
 ROIS = {"prostate-005": PELVIS_ROIS | {"bladder": "Bladder"}, "prostate-002": PELVIS_ROIS | {"bladder": "Vescica"}}
+AS_REFERENCES = {"ignored_wet_mm": 8}  # they have air outside the External
 PLANS = {  # the folder of the plan and its doses: the case, the beam model and the target
     "pelvis-005-reference": ("prostate-005", PELVIS_BDL, "Prostata"),
     "clinical-ramps": ("clinical-ramps", DATA / "machines" / "BDL_DCPT.txt", "Target"),
@@ -109,7 +110,7 @@ def behind_half_slab(name, protons):
 
 def recomputed(folder, **settings):
     name, machine, target = PLANS[folder]
-    plan, settings = read_plan(DATA / folder / "RP.dcm"), {"rois": {"ctv": target}, **settings}
+    plan, settings = read_plan(DATA / folder / "RP.dcm"), {"rois": {"ctv": target}, **AS_REFERENCES, **settings}
     return planning.dose(case(name), plan, settings, machine=machine, calibration=CALIBRATION).dose.volume
 
 

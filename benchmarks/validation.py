@@ -108,7 +108,7 @@ def recalculated(peers, name, target, bdl, plan_file, ours, primaries):
 
 
 def exported(peers, name, target, bdl, settings, primaries):
-    result = planning.plan(refs.case(name), settings, machine=bdl, calibration=refs.CALIBRATION)
+    result = planning.plan(refs.case(name), settings | refs.AS_REFERENCES, machine=bdl, calibration=refs.CALIBRATION)
     with tempfile.TemporaryDirectory() as folder:
         save_plan(result, out := Path(folder, "out"))
         return recalculated(peers, name, target, bdl, out / "RP.dcm", refs.reference(out / "RD.dcm"), primaries)
@@ -122,7 +122,9 @@ def export(peers):
 def head(peers):
     name, bdl = "head-phantom", refs.PLANS["clinical-ramps"][1]
     plan_file = refs.DATA / name / "RP.dcm"
-    ours = planning.dose(refs.case(name), read_plan(plan_file), machine=bdl, calibration=refs.CALIBRATION).dose.volume
+    ours = planning.dose(
+        refs.case(name), read_plan(plan_file), refs.AS_REFERENCES, machine=bdl, calibration=refs.CALIBRATION
+    ).dose.volume
     beams = [{"gantry_deg": 80}, {"gantry_deg": 280, "couch_deg": 15}, {"gantry_deg": 50, "couch_deg": 270}]
     beams[2]["range_shifter"] = "RS_5CM"
     settings = {"preset": "goals", "beams": beams, "scenarios": {"list": [{}]}}

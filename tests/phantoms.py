@@ -21,8 +21,8 @@ QUICK = {
 def box(grid, centre_mm, half_mm):
     """The exact share of each voxel that is inside a box."""
     x, y, z = (
-        np.clip((half - np.abs(grid.centres(axis) - centre)) / grid.spacing_mm[axis] + 0.5, 0, 1)
-        for axis, (centre, half) in enumerate(zip(centre_mm, half_mm, strict=True))
+        np.clip((half - np.abs(grid.centres(axis) - centre)) / step + 0.5, 0, min(2 * half / step, 1))
+        for axis, (centre, half, step) in enumerate(zip(centre_mm, half_mm, grid.spacing_mm, strict=True))
     )
     return (x[:, None, None] * y[:, None] * z).astype(np.float32)
 

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from attrs import asdict
+from attrs import Attribute, asdict
 
 from steadybeam.adapters.api.planning import plan
 from steadybeam.adapters.cluster import Failure, run_each
@@ -113,8 +113,14 @@ def _own_settings(keys: list[str], settings: Settings, rois: PatientRois) -> dic
 
 
 def _digest(value: Machine | Calibration) -> str:
-    """A calibration's name is its file's, which may change."""
-    content = asdict(value, filter=lambda field, _: isinstance(value, Machine) or field.name != "name")
+    """A calibration's name is its file's, which may change. A limit that 0.1.0 lacked counts only where it is set."""
+
+    def counts(field: "Attribute[Any]", stated: Any) -> bool:
+        if field.name in ("field_mm", "shifter_offset_mm"):
+            return bool(stated != field.default)
+        return isinstance(value, Machine) or field.name != "name"
+
+    content = asdict(value, filter=counts)
     return batches.digest(json.dumps(content, default=lambda array: array.tolist()))
 
 

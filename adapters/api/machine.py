@@ -28,7 +28,7 @@ def import_machine(
     Each plan is an RT Ion Plan file, or a machine name with a `Delivery`. `name` overrides theirs.
     """
     machine = load_machine(source)
-    found = [_delivery_of(plan) for plan in plans]
+    found = [_delivery_of(plan, machine) for plan in plans]
     names = sorted({plan_name for plan_name, _ in found} - {""})
     require(
         name or len(names) < 2,
@@ -78,16 +78,19 @@ def fit_machine(
     return evolve(result, machine=with_default_min_mu(machine), provenance=provenance)
 
 
-def _delivery_of(plan: PlanDelivery) -> tuple[str, Delivery]:
+def _delivery_of(plan: PlanDelivery, machine: Machine) -> tuple[str, Delivery]:
     if isinstance(plan, tuple):
         return plan
-    from steadybeam.adapters.dicom import read_delivery
+    from steadybeam.adapters.dicom import read_delivery, read_plan
 
+    for beam in read_plan(Path(plan)).beams:
+        differ = machine.other_distances(beam)
+        require(machine.generic or not differ, f"'{plan}': {differ} Give plans that were made for this machine.")
     return read_delivery(Path(plan))
 
 
 def _united(machine: Machine, deliveries: list[Delivery]) -> Delivery:
-    """What one plan delivered is deliverable. The snout and the spot tune are those of the first plan."""
+    """What one plan delivered is deliverable. The snout is that of the first plan."""
     low, high = machine.nominal_mev[[0, -1]]
     energies = sorted({mev for delivery in deliveries for mev in delivery.energies_mev if low <= mev <= high})
     require(
@@ -98,6 +101,7 @@ def _united(machine: Machine, deliveries: list[Delivery]) -> Delivery:
     require(len(tunes) == 1, f"The plans use spot tunes {', '.join(tunes)}, and a machine has one. Leave some out.")
     min_mu = min((delivery.min_mu for delivery in deliveries if delivery.min_mu), default=machine.delivery.min_mu)
     max_mu = max(delivery.max_mu or 0 for delivery in deliveries)
+    fields_mm = [each.field_mm for each in (*deliveries, machine.delivery)]
     return evolve(
         machine.delivery,
         energies_mev=tuple(energies),
@@ -106,4 +110,6 @@ def _united(machine: Machine, deliveries: list[Delivery]) -> Delivery:
         snout_id=deliveries[0].snout_id,
         snout_position_mm=deliveries[0].snout_position_mm,
         spot_tune_id=tunes[0],
+        field_mm=(max(x for x, _ in fields_mm), max(y for _, y in fields_mm)),
+        shifter_offset_mm=next(filter(None, (each.shifter_offset_mm for each in (*deliveries, machine.delivery))), 0.0),
     )

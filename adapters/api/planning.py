@@ -36,6 +36,8 @@ def make_job(settings: Settings | None = None, **context: Unpack[Context]) -> Jo
     """`settings` is what a config file would hold. The machine and the calibration are generic unless given."""
     if stray := context.keys() - Context.__annotations__.keys():
         raise TypeError(f"Unexpected keyword {stray.pop()!r}; the keywords are {', '.join(Context.__annotations__)}.")
+    for name in ("machine", "calibration"):
+        require(context.get(name) != "", f"--{name} is empty. Give a file, or 'generic'.")
     registry = context.get("registry") or Registry.discover()
     return Job(
         configure(registry, settings or {}),

@@ -5,6 +5,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, Unpack
 
+from attrs import evolve
+
 from steadybeam.adapters.api.cohort import cohort, example
 from steadybeam.adapters.api.planning import Context, make_job
 from steadybeam.adapters.files import models
@@ -21,6 +23,7 @@ from steadybeam.core.values.cohort import Cohort
 from steadybeam.core.values.results import Prediction
 from steadybeam.core.workflows import predict as prediction
 from steadybeam.core.workflows.job import Job
+from steadybeam.core.workflows.notes import about_scene
 from steadybeam.core.workflows.reproduce import QUICK, QUICK_SETTINGS, Reproduction, Size, run_experiment
 from steadybeam.core.workflows.scene import prepare
 from steadybeam.core.workflows.train import KINDS, Training, epochs, scores
@@ -76,7 +79,9 @@ def predict(
     """The dose in every scenario, the nominal one first. `predictors` may be those that `train` returned."""
     job = make_job(settings, **context)
     with threads(job.config.threads):
-        return prediction.predict(job, prepare(job, case), predictors)
+        scene = prepare(job, case)
+        predicted = prediction.predict(job, scene, predictors)
+    return evolve(predicted, notes=(*about_scene(scene), *predicted.notes))
 
 
 def reproduce(

@@ -27,15 +27,17 @@ Fractions = Annotated[int | None, typer.Option(help="Goes with --prescription.")
 Threads = Annotated[int | None, typer.Option(help="By default all cores.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a running dask scheduler.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Patients at once. With 1, no cluster is started.")]
-ConfigFile = Annotated[Path | None, typer.Option("--config", help="A TOML file of settings.")]
+ConfigFile = Annotated[
+    list[Path] | None, typer.Option("--config", help="A TOML file of settings. Repeat it to add more.")
+]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes one setting.")]
 
 
 def settings(
-    config: Path | None, assignments: list[str] | None, rois: list[str] | None = None, **flags: Any
+    config: list[Path] | None, assignments: list[str] | None, rois: list[str] | None = None, **flags: Any
 ) -> dict[str, Any]:
-    """The config file, then the flags that were given, then `--set`. A flag that is a dict is a table of settings."""
-    from steadybeam.core.contracts.config import merge, parse_assignment, parse_toml
+    """The config files, then the flags that were given, then `--set`. A flag that is a dict is a table of settings."""
+    from steadybeam.core.contracts.config import merge, parse_assignment
 
     def given(values: dict[str, Any]) -> dict[str, Any]:
         values = {key: given(value) if isinstance(value, dict) else value for key, value in values.items()}
@@ -46,10 +48,24 @@ def settings(
         role, equals, name = pair.partition("=")
         require(equals, f"--roi takes ROLE=NAME, such as ctv=Prostate, not '{pair}'.")
         roles.setdefault(role.strip().lower(), []).append(name)
-    merged = parse_toml(config.read_text("utf-8-sig", "replace"), f"'{config}'") if config else {}
-    for layer in (given({**flags, "rois": roles}), *map(parse_assignment, assignments or [])):
+    merged: dict[str, Any] = {}
+    for layer in (
+        *map(_read_config, config or []),
+        given({**flags, "rois": roles}),
+        *map(parse_assignment, assignments or []),
+    ):
         merged = merge(merged, layer)
     return merged
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    from steadybeam.adapters.files.text import read_text
+    from steadybeam.core.contracts.config import parse_toml
+
+    require(not path.is_dir(), f"--config takes a TOML file, and was given nothing or the folder '{path}'.")
+    found = parse_toml(read_text(path), f"'{path}'")
+    require(found, f"The config '{path}' is empty: it holds no settings. Fill it in, or leave out --config.")
+    return found
 
 
 @contextmanager

@@ -47,6 +47,7 @@ def matrad(
     from steadybeam.adapters.api import planning
     from steadybeam.adapters.hosts import matrad as host
     from steadybeam.core.workflows.job import Clock
+    from steadybeam.core.workflows.roles import choices
 
     clock = Clock(STARTED)
     job = planning.make_job(chosen)
@@ -70,6 +71,7 @@ def matrad(
             result = planning.plan(patient.case, chosen, **context)
             host.save_plan(result, patient, out)
             notes = result.notes
+    typer.echo(choices(patient.case.rois, job.config.rois))
     for note in notes:
         typer.echo(f"Note: {note}")
     typer.echo(f"Wrote '{out / host.RESULT_FILE}'. Load it after the patient. Research software, not a medical device.")

@@ -27,7 +27,9 @@ def import_(
     """Convert to steadybeam's format, with the name, energies, MU limits, snout and spot tune of the clinic's plans."""
     from steadybeam.adapters.api.machine import import_machine
     from steadybeam.adapters.files.machines import save_machine
+    from steadybeam.adapters.files.output import check_free
 
+    check_free(out, file=True)
     machine = import_machine(source, plan or (), name=name)
     save_machine(machine, out)
     _print_facts(machine)

@@ -60,7 +60,7 @@ def fit(
     from steadybeam.adapters.report import output_factor_rows as rows
     from steadybeam.core.workflows.output_factor_model import describe
 
-    check_free(out)
+    check_free(out, file=True)
     table, options = api.read_measurements(data, _warn), settings(None, assignments)
     with progress_bars() as progress:
         fitted = api.fit(
@@ -112,7 +112,7 @@ def predict(
     from steadybeam.adapters.files.mu_columns import PREDICTED_MU
     from steadybeam.core.errors import require
 
-    check_free(out)
+    check_free(out, file=True)
     fitted, table = api.load(model), tables.read_fields(fields)
     require(dose is None or "dose" not in table, f"'{fields}' has a dose column. Leave out --dose, or the column.")
     doses = tables.doses_of(table) if "dose" in table and gy_per_mu is not None else dose
@@ -147,6 +147,8 @@ def suggest(
     from steadybeam.adapters.files.output_factor_tables import fields_of, read_fields
     from steadybeam.adapters.files.tables import write_table
 
+    if out:
+        check_free(out, file=True)
     fitted = api.load(model)
     found = api.suggest(fitted, count, candidates=fields_of(read_fields(candidates)) if candidates else None, seed=seed)
     header = [*found[0].setup, "range", "modulation", "field_size", "variance_left_percent"]
@@ -176,7 +178,7 @@ def evaluate(
     from steadybeam.adapters.report import output_factor_rows as rows
     from steadybeam.adapters.report.output_factor_study import study_page
 
-    check_free(out)
+    check_free(out, file=_is_page(out))
     table, models = api.read_measurements(data, _warn), model or api.BUNDLED_MODELS
     with progress_bars() as progress:
         study = api.evaluate(table, models, pool=pool, keep_suspects=keep_suspects, seed=seed, progress=progress)
@@ -206,7 +208,7 @@ def check(
     from steadybeam.adapters.report import output_factor_rows as rows
     from steadybeam.adapters.report.mu_check import check_page
 
-    check_free(out)
+    check_free(out, file=_is_page(out))
     result = api.check(
         api.load(model), api.read_patient(fields), gy_per_mu=gy_per_mu, rbe=rbe, tolerance_percent=tolerance
     )
@@ -237,8 +239,12 @@ def _warn(message: str) -> None:
     typer.echo(f"Note: {message}", err=True)
 
 
+def _is_page(out: Path) -> bool:
+    return out.suffix.lower() in (".html", ".htm")
+
+
 def _write_page(out: Path, html: str, summary: dict[str, Any]) -> Path:
-    if out.suffix.lower() in (".html", ".htm"):
+    if _is_page(out):
         with new_file(out) as file:
             file.write_text(html, "utf-8")
         return out

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
 
 app = typer.Typer()
-PlanFile = Annotated[Path, typer.Option("--plan", help="An RT Ion Plan.")]
+PlanFile = Annotated[list[Path], typer.Option("--plan", help="An RT Ion Plan.")]
 Engine = Annotated[str | None, typer.Option(help="By default mc-lite.")]
 Protons = Annotated[float | None, typer.Option(metavar="N", help="Primaries to run, in place of an uncertainty.")]
 SHOWN = {"ctv": ("D98", "D50", "D2"), "bladder": ("D10",), "rectum": ("D10",), "external": ("D0.03cc",)}
@@ -115,7 +115,7 @@ def dose(
         from steadybeam.adapters.dicom import read_case, read_plan
         from steadybeam.adapters.files.results import save_dose
 
-        given = read_plan(plan_file)
+        given = read_plan(_only(plan_file))
         result = planning.dose(read_case(case_dir), given, chosen, per_beam=per_beam, **context)
         save_dose(result, out)
     _show(result, out)
@@ -148,10 +148,15 @@ def evaluate(
         from steadybeam.adapters.dicom import read_case, read_plan
         from steadybeam.adapters.files.results import save_plan
 
-        given = read_plan(plan_file)
+        given = read_plan(_only(plan_file))
         result = planning.evaluate(read_case(case_dir), given, chosen, **context)
         save_plan(result, out)
     _show(result, out)
+
+
+def _only(plans: list[Path]) -> Path:
+    require(len(plans) == 1, f"--plan was given {len(plans)} times, and plans are not summed. Run one at a time.")
+    return plans[0]
 
 
 @contextmanager
@@ -177,6 +182,7 @@ def _working(
 
 def _show(result: PlanResult | DoseResult, out: Path) -> None:
     from steadybeam.adapters.files.summary import summarise
+    from steadybeam.core.workflows.roles import choices
 
     summary = summarise(result)
     metrics, evaluation, goals = summary["metrics"], summary["evaluation"], summary.get("goals")
@@ -191,13 +197,18 @@ def _show(result: PlanResult | DoseResult, out: Path) -> None:
             if label in metrics
         ),
     )
+    typer.echo(choices(result.scene.case.rois, result.job.config.rois))
     if goals:
         rows = ((g["goal"], f"{g['value']:.1f} {g['unit']}", "met" if g["met"] else "MISSED") for g in goals)
         print_table(("Goal", "Worst", ""), rows)
+    noise = (
+        f"to {evaluation['uncertainty_percent']:.2f} % a voxel"
+        if evaluation["protons"]
+        else "with no Monte Carlo check"
+    )
     typer.echo(
         f"{summary['spots']} spots in {summary['layers']} layers, about {summary['delivery_time_s']:.0f} s to deliver. "
-        f"Dose by {evaluation['engine']} in {evaluation['scenarios']} scenario(s), "
-        f"to {evaluation['uncertainty_percent']:.2f} % a voxel."
+        f"Dose by {evaluation['engine']} in {evaluation['scenarios']} scenario(s), {noise}."
     )
     if solver := summary.get("solver"):
         typer.echo(f"Solver {solver['name']}: {solver['status']}, after {solver['iterations']} iterations.")

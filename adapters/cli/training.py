@@ -118,9 +118,10 @@ def predict(
 ) -> None:
     """Write the predicted dose of every scenario as RT Dose."""
     check_free(out)
-    from steadybeam.adapters.api import training
+    from steadybeam.adapters.api import planning, training
     from steadybeam.adapters.dicom import read_case
     from steadybeam.adapters.files.reference import save_prediction
+    from steadybeam.core.workflows.roles import choices
 
     course = {"dose_gy": prescription, "fractions": fractions}
     chosen = common.settings(config, assignments, rois, preset=preset, threads=threads, prescription=course)
@@ -128,7 +129,8 @@ def predict(
     with common.progress_bars() as progress:
         prediction = training.predict(case, chosen, machine=machine, calibration=calibration, progress=progress)
     save_prediction(prediction, case, out)
-    for note in (*case.notes, *prediction.notes):
+    typer.echo(choices(case.rois, planning.make_job(chosen).config.rois))
+    for note in prediction.notes:
         typer.echo(f"Note: {note}")
     count = len(prediction.doses.scenarios)
     typer.echo(f"Wrote {count} doses to '{out}', predicted by {prediction.source}. No plan delivers them.")

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from steadybeam.adapters.dicom.ct import could_be_planning_ct, describe_series, read_ct
-from steadybeam.adapters.dicom.datasets import CT, STRUCTURES, File, Folder, open_file, scan
+from steadybeam.adapters.dicom.datasets import CT, STRUCTURES, File, Folder, items, open_file, scan, text
+from steadybeam.adapters.dicom.export import RESEARCH
 from steadybeam.adapters.dicom.identity import identity_of, is_simulated
 from steadybeam.adapters.dicom.nearby import named_ct_near
 from steadybeam.adapters.dicom.structures import drawings, frames_of_reference, place_all, referenced_series
@@ -68,19 +69,29 @@ def _candidates(structures: File, series: dict[str, list[File]]) -> dict[str, bo
     return {key: True for key in fitting if key in named} or dict.fromkeys(fitting, False)
 
 
+def _as_drawn(sets: list[File]) -> list[File]:
+    """Without those that `plan` made from one of the others, as a result folder inside the case's holds."""
+    present = {file.stated("SOPInstanceUID") for file in sets}
+
+    def is_amended(file: File) -> bool:
+        earlier = (
+            items(file.data, "PredecessorStructureSetSequence") if file.stated("SeriesDescription") == RESEARCH else []
+        )
+        return any(text(item, "ReferencedSOPInstanceUID") in present for item in earlier)
+
+    return [file for file in sets if not is_amended(file)]
+
+
 def _pair(found: Folder, chosen: File | None) -> tuple[list[File], File | None, list[str]]:
     """Its notes name no file: they reach logs and summaries, and files are often named after the patient."""
     series, notes = by_series(found.of(CT)), []
     if found.damaged:
         notes.append(f"Damaged DICOM files were left out: {len(found.damaged)}. `steadybeam inspect` names them.")
-    sets = [chosen] if chosen else found.distinct(STRUCTURES)
+    sets = [chosen] if chosen else _as_drawn(found.distinct(STRUCTURES))
     structures, keys = None, dict.fromkeys(series, True)
     if sets:
         options = {file: fitting for file in sets if (fitting := _candidates(file, series))}
-        require(
-            options,
-            f"'{sets[0].path}': {_OTHER_FRAME}",
-        )
+        require(options, f"'{sets[0].path}': {_OTHER_FRAME}")
         options = {file: fitting for file, fitting in options.items() if any(fitting.values())} or options
         require(
             len(options) == 1,
@@ -120,4 +131,5 @@ def assemble(found: Folder, chosen: File | None = None) -> Case:
     with images[0].reading() as data:
         identity = identity_of(data, structures.stated("SOPInstanceUID") if structures else "")
         simulated = is_simulated(data)
-    return Case(ct, tuple(rois), position, frame, identity, tuple(notes), simulated)
+    as_read = structures.path.read_bytes() if structures else b""
+    return Case(ct, tuple(rois), position, frame, identity, tuple(notes), simulated, as_read)

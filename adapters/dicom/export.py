@@ -110,8 +110,11 @@ def image_plane(grid: Grid, index: int, bits: int, signed: bool) -> dict[str, An
 
 
 def save(path: Path, elements: Mapping[str, Any]) -> None:
+    store(path, dataset(**elements))
+
+
+def store(path: Path, data: Dataset) -> None:
     """In implicit VR, which every system reads and in which a layer or a contour may exceed 64 kB."""
-    data = dataset(**elements)
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
     with warnings.catch_warnings(action="ignore"):  # they would quote the patient's data

@@ -59,7 +59,7 @@ def _control_points(beam: Dataset) -> Iterator[tuple[Layer, str]]:
         number(item, "RangeShifterNumber"): _Shifter(text(item, "RangeShifterID"))
         for item in items(beam, "RangeShifterSequence")
     }
-    energy, snout, xy = 0.0, None, np.zeros(0)
+    energy, snout, xy, paintings = 0.0, None, np.zeros(0), 1
     for point in items(beam, "IonControlPointSequence"):
         energy = number(point, "NominalBeamEnergy") or energy
         snout = snout if (moved := number(point, "SnoutPosition")) is None else moved
@@ -68,8 +68,9 @@ def _control_points(beam: Dataset) -> Iterator[tuple[Layer, str]]:
             shifters[key] = shifters.get(key, _Shifter("")).after(item)
         weights = numbers(point, "ScanSpotMetersetWeights")
         xy = numbers(point, "ScanSpotPositionMap") if "ScanSpotPositionMap" in point else xy
+        paintings = max(int(number(point, "NumberOfPaintings") or paintings), 1)
         shifter, fault = _in_beam(list(shifters.values()), snout)
-        yield Layer(energy, xy, weights, shifter), fault
+        yield Layer(energy, xy, weights, shifter, paintings), fault
 
 
 def _close(stated: Array | float, summed: Array | float, total: float) -> Array:

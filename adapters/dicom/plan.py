@@ -61,14 +61,27 @@ def read_delivery(path: Path) -> tuple[str, Delivery]:
         scanned = {beam.number for beam in plan.beams if beam.layers}
         beams = [beam for beam in items(data, "IonBeamSequence") if number(beam, "BeamNumber") in scanned]
         first = [items(beam, "IonControlPointSequence")[0] for beam in beams]
+        layers = [layer for beam in plan.beams for layer in beam.layers]
+        painted_mu = np.concatenate([layer.meterset / layer.paintings for layer in layers])
+        widest_mm = 2 * np.abs(np.concatenate([layer.xy_mm for layer in layers])).max(0)
         return plan.machine_name, Delivery(
-            energies_mev=tuple(sorted({layer.energy_mev for beam in plan.beams for layer in beam.layers})),
-            min_mu=float(plan.weights.min()),
-            max_mu=float(plan.weights.max()),
+            energies_mev=tuple(sorted({layer.energy_mev for layer in layers})),
+            min_mu=float(painted_mu.min()),
+            max_mu=float(painted_mu.max()),
             snout_id=next((text(snout, "SnoutID") for snout in items(beams[0], "SnoutSequence")), ""),
             snout_position_mm=max(filter(None, (number(point, "SnoutPosition") for point in first)), default=None),
             spot_tune_id=text(first[0], "ScanSpotTuneID") or Delivery().spot_tune_id,
+            field_mm=(float(widest_mm[0]), float(widest_mm[1])),
+            shifter_offset_mm=next(_shifter_offsets_mm(beams), 0.0),
         )
+
+
+def _shifter_offsets_mm(beams: list[Dataset]) -> Iterator[float]:
+    for point in (point for beam in beams for point in items(beam, "IonControlPointSequence")):
+        for item in items(point, "RangeShifterSettingsSequence"):
+            shifter_mm, snout_mm = number(item, "IsocenterToRangeShifterDistance"), number(point, "SnoutPosition")
+            if shifter_mm and snout_mm and not is_out(text(item, "RangeShifterSetting")):
+                yield round(shifter_mm - snout_mm, 2)
 
 
 def is_setup(beam: Dataset) -> bool:
@@ -94,6 +107,7 @@ def _plan(data: Dataset) -> Plan:
         f"the patient position {positions[0]}": positions[0] not in ("", *POSITIONS),
     }
     shared = tuple(fault for fault, found in faults.items() if found)
+    levels = _levels(data)
     beams = [_beam(beam, metersets.get(number(beam, "BeamNumber"))) for beam in treating]
     return Plan(
         beams=tuple(evolve(b, unmodelled=b.unmodelled + shared) for b in beams if b.layers or b.unmodelled),
@@ -101,9 +115,10 @@ def _plan(data: Dataset) -> Plan:
         machine_name=", ".join(filter(None, machines)),
         position=positions[0],
         frame_of_reference=text(data, "FrameOfReferenceUID"),
-        prescription_gy=_prescription(data),
+        prescription_gy=max((gy for gy, _ in levels), default=None),
         uid=text(data, "SOPInstanceUID"),
         calibration_name=text(data, "RTPlanDescription").partition(CALIBRATED_BY)[2],
+        levels_gy=levels,
     )
 
 
@@ -120,14 +135,18 @@ def _metersets(data: Dataset) -> dict[float | None, float | None]:
     return metersets
 
 
-def _prescription(data: Dataset) -> float | None:
-    """The highest dose to a target. A dose at a point counts only where no volume has one."""
-    stated = [
-        (text(item, "DoseReferenceStructureType") in ("SITE", "VOLUME"), gy)
+def _levels(data: Dataset) -> tuple[tuple[float, int | None], ...]:
+    """The doses to targets, each with the ROI that it names. A dose at a point counts only where no volume has one."""
+    targets = [
+        item
         for item in items(data, "DoseReferenceSequence")
-        if text(item, "DoseReferenceType") == "TARGET" and (gy := number(item, "TargetPrescriptionDose"))
+        if text(item, "DoseReferenceType") == "TARGET" and number(item, "TargetPrescriptionDose")
     ]
-    return max(stated)[1] if stated else None
+    volumes = [item for item in targets if text(item, "DoseReferenceStructureType") in ("SITE", "VOLUME")]
+    stated = (
+        (number(item, "TargetPrescriptionDose"), number(item, "ReferencedROINumber")) for item in volumes or targets
+    )
+    return tuple((gy or 0, None if roi is None else int(roi)) for gy, roi in stated)
 
 
 def _beam(data: Dataset, meterset: float | None) -> Beam:
@@ -136,7 +155,7 @@ def _beam(data: Dataset, meterset: float | None) -> Beam:
     layers, faults = read_layers(data, f"Beam {key}", meterset) if scanned else ((), [])
     if layers or (not scanned and meterset != 0):
         faults += _unmodelled(data, points, meterset)
-    isocentre = numbers(first, "IsocenterPosition")
+    isocentre, sad_mm = numbers(first, "IsocenterPosition"), numbers(data, "VirtualSourceAxisDistances").tolist()
     return Beam(
         gantry_deg=number(first, "GantryAngle") or 0.0,
         couch_deg=number(first, "PatientSupportAngle") or 0.0,
@@ -146,7 +165,15 @@ def _beam(data: Dataset, meterset: float | None) -> Beam:
         number=key,
         unit=text(data, "PrimaryDosimeterUnit"),
         unmodelled=tuple(dict.fromkeys(faults)),
+        boluses=_boluses(data),
+        snout_mm=number(first, "SnoutPosition"),
+        sad_mm=(sad_mm[0], sad_mm[-1]) if sad_mm and min(sad_mm) > 0 else None,
     )
+
+
+def _boluses(beam: Dataset) -> frozenset[int]:
+    stated = (number(item, "ReferencedROINumber") for item in items(beam, "ReferencedBolusSequence"))
+    return frozenset(int(key) for key in stated if key is not None)
 
 
 def _unmodelled(beam: Dataset, points: list[Dataset], meterset: float | None) -> Iterator[str]:
@@ -167,6 +194,8 @@ def _unmodelled(beam: Dataset, points: list[Dataset], meterset: float | None) ->
         yield "a collimator"
     if number(beam, "NumberOfRangeShifters") and not items(beam, "RangeShifterSequence"):
         yield "a range shifter with no ID"
+    if (number(beam, "NumberOfBoli") or 0) > len(_boluses(beam)):
+        yield "a bolus with no ROI"
     if _scatters(beam):
         yield "a scatterer"
     for fault, keyword in _TILTS.items():

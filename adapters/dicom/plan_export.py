@@ -95,7 +95,7 @@ def _beam(number: int, beam: Beam, machine: Machine) -> Dataset:
         PatientSupportType="TABLE",
         NumberOfWedges=0,
         NumberOfCompensators=0,
-        NumberOfBoli=0,
+        NumberOfBoli=len(beam.boluses),
         NumberOfBlocks=0,
         NumberOfRangeShifters=len(shifters),
         NumberOfLateralSpreadingDevices=0,
@@ -106,6 +106,8 @@ def _beam(number: int, beam: Beam, machine: Machine) -> Dataset:
     )
     if machine.delivery.snout_id:
         item.SnoutSequence = [dataset(SnoutID=fitted(machine.delivery.snout_id, 16))]
+    if beam.boluses:
+        item.ReferencedBolusSequence = [dataset(ReferencedROINumber=roi) for roi in sorted(beam.boluses)]
     if shifters:
         item.RangeShifterSequence = [
             dataset(RangeShifterNumber=n, RangeShifterID=fitted(name, 16), RangeShifterType="BINARY")
@@ -123,7 +125,7 @@ def _control_points(beam: Beam, machine: Machine, shifters: list[str]) -> Iterat
             "ScanSpotTuneID": fitted(machine.delivery.spot_tune_id, 16),
             "NumberOfScanSpotPositions": len(layer.meterset),
             "ScanSpotPositionMap": layer.xy_mm,
-            "NumberOfPaintings": 1,
+            "NumberOfPaintings": layer.paintings,
         }
         changes = {} if index else _geometry(beam, machine)
         if shifters and (not index or layer.shifter != beam.layers[index - 1].shifter):
@@ -133,7 +135,8 @@ def _control_points(beam: Beam, machine: Machine, shifters: list[str]) -> Iterat
 
 
 def _geometry(beam: Beam, machine: Machine) -> dict[str, Any]:
-    nearest_shifter_mm = min((layer.shifter.distance_mm for layer in beam.layers if layer.shifter), default=None)
+    delivery = machine.delivery
+    carrying = [layer.shifter.distance_mm - delivery.shifter_offset_mm for layer in beam.layers if layer.shifter]
     return {
         "GantryAngle": beam.gantry_deg % 360,
         "GantryRotationDirection": "NONE",
@@ -151,7 +154,7 @@ def _geometry(beam: Beam, machine: Machine) -> dict[str, Any]:
         "TableTopLongitudinalPosition": None,
         "TableTopLateralPosition": None,
         "IsocenterPosition": beam.isocentre_mm,
-        "SnoutPosition": machine.delivery.snout_position_mm if nearest_shifter_mm is None else nearest_shifter_mm,
+        "SnoutPosition": beam.snout_mm or min(carrying, default=delivery.snout_position_mm),
     }
 
 

@@ -14,10 +14,10 @@ from steadybeam.adapters.dicom.slabs import sparse_pitch
 from steadybeam.adapters.dicom.stack import Stack
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
-from steadybeam.core.values.case import Roi
+from steadybeam.core.values.case import DEVICES, Roi
 from steadybeam.core.values.grid import Array, Grid, Volume
 
-_MATTER = ("EXTERNAL", "SUPPORT", "FIXATION", "BOLUS")
+_MATTER = ("EXTERNAL", *DEVICES)
 _WATER_EXCITATION_EV = 75.0  # ICRU 49
 _BETHE_BRACKET = 12.161  # ln(2 m c^2 beta^2 gamma^2 / eV) - beta^2, for protons of 100 MeV
 

@@ -17,10 +17,10 @@ from steadybeam.adapters.files.resumable import changes, read_keys, replacing, w
 from steadybeam.adapters.files.tables import read_table, write_table
 from steadybeam.adapters.report.batch import batch_page
 from steadybeam.core.errors import SteadybeamError, require, unknown
+from steadybeam.core.patient.structures import RINGS
 from steadybeam.core.values.batch import Batch, Outcome
 from steadybeam.core.workflows.outcomes import PlanResult
 from steadybeam.core.workflows.roles import ROLES
-from steadybeam.core.workflows.scene import RINGS
 
 STATE = "batch.json"
 REDO = "Move its folder away, and run again."

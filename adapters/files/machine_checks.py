@@ -83,6 +83,8 @@ def _check_delivery(machine: Machine) -> None:
     if delivery.snout_id:
         _check_label("snout_id", delivery.snout_id)
     _check_range("snout_position_mm", delivery.snout_position_mm or 0, 0, 3000)
+    _check_range("field_mm", delivery.field_mm, 10, 2000)
+    _check_range("shifter_offset_mm", delivery.shifter_offset_mm, -500, 3000)
     _check_range("a switching time (s)", (delivery.layer_switch_s, delivery.spot_switch_s), 0, 600)
     _check_range("protons_per_s", delivery.protons_per_s, 1, 1e18)
 

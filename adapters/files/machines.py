@@ -11,6 +11,7 @@ from attrs import asdict, evolve, frozen
 from steadybeam.adapters.files.bdl import is_bdl, parse_bdl
 from steadybeam.adapters.files.machine_checks import check_machine
 from steadybeam.adapters.files.output import new_file
+from steadybeam.adapters.files.text import read_text
 from steadybeam.core.contracts.config import parse_toml
 from steadybeam.core.contracts.options import structure
 from steadybeam.core.errors import SteadybeamError, require
@@ -80,8 +81,8 @@ def with_default_min_mu(machine: Machine) -> Machine:
 def _read(path: Path) -> Machine:
     require(path.is_file(), "there is no such file. Give an MCsquare BDL file, a machine file, or 'generic'.")
     require(path.stat().st_size <= MAX_BYTES, f"it is larger than the limit of {MAX_BYTES:,} bytes. Is it a machine?")
-    text = path.read_text("utf-8-sig", "replace")
-    require(text.strip() and "\0" not in text, "it is empty, or not UTF-8 text. Give a BDL or machine file in UTF-8.")
+    text = read_text(path)
+    require(text.strip(), "it is empty. Give a BDL or a machine file.")
     if not is_bdl(text):
         return _from_toml(text)
     machine = parse_bdl(text, re.sub(r"[^\w.-]", "_", path.stem, flags=re.ASCII)[:16])

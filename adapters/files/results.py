@@ -6,6 +6,7 @@ from pathlib import Path
 from attrs import evolve
 
 from steadybeam.adapters.dicom import write_case, write_dose, write_let, write_plan
+from steadybeam.adapters.dicom.structures_export import write_amended
 from steadybeam.adapters.files.output import new_folder
 from steadybeam.adapters.files.summary import summarise
 from steadybeam.core.values.case import Case
@@ -14,13 +15,15 @@ from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
 
 
 def save_plan(result: PlanResult, folder: Path | str, *, with_case: bool = False) -> None:
-    """`summary.json` and `report.html`; for a plan made here also `RP.dcm`, `RD.dcm` and `LET.dcm`."""
+    """`summary.json` and `report.html`; for our own plan also `RP.dcm`, `RD.dcm`, `LET.dcm` and perhaps `RS.dcm`."""
     result.job.clock.switch("write")
     from steadybeam.adapters.report.plan import plan_report
 
     with new_folder(Path(folder)) as staging:
         case = write_case(staging / "case", result.scene.case) if with_case else result.scene.case
         if result.runs:
+            if result.amended:
+                case = write_amended(staging / "RS.dcm", case, result.amended)
             plan = evolve(result.plan, frame_of_reference=case.frame_of_reference)
             uid = write_plan(staging / "RP.dcm", plan, case, result.job.machine)
             _write_dose(staging, result.evaluation.nominal, case, uid)

@@ -65,7 +65,17 @@ def read_keys(path: Path, cure: str, *keys: str, versioned: bool = True) -> dict
 def changes(before: Mapping[str, Any], settings: Mapping[str, Any]) -> str:
     """The names of the settings that differ from those read from a state file."""
     now = json.loads(json.dumps(settings))
+    if "ignored_wet_mm" in before and "couch" not in before:
+        before = _from_first_release(before, now)
     return ", ".join(sorted(key for key in {*before, *now} if before.get(key) != now.get(key)))
+
+
+def _from_first_release(config: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
+    """A config that 0.1.0 recorded, with the settings that came later, and with its default for `ignored_wet_mm`."""
+    overrides = {name: {**override, "off": False} for name, override in config.get("overrides", {}).items()}
+    by_default = config["ignored_wet_mm"] == 8 and now.get("ignored_wet_mm") is None
+    later = {key: now.get(key) for key in ("couch", "retries", *["ignored_wet_mm"] * by_default)}
+    return {**config, **later, "overrides": overrides}
 
 
 def begun(path: Path, command: str, settings: Mapping[str, Any]) -> bool:

@@ -25,6 +25,9 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
         "fractions": plan.fractions,
         **figures,
         "structures": {label: {"name": s.name, "volume_cc": s.volume_cc} for label, s in scene.structures.items()},
+        "materials": [
+            {"roi": each.roi.name, "spr": each.spr, "source": each.source} for each in scene.medium.materials
+        ],
         "spots": plan.spots,
         "layers": sum(len(beam.layers) for beam in plan.beams),
         "delivery_time_s": job.machine.delivery_time_s(plan),
@@ -37,6 +40,7 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
                 "spots": beam.spots,
                 "meterset": beam.meterset,
                 "range_shifter": next((layer.shifter.id for layer in beam.layers if layer.shifter), None),
+                "boluses": [scene.case.numbered[number].name for number in sorted(beam.boluses)],
             }
             for beam in plan.beams
         ],

@@ -14,7 +14,7 @@ from steadybeam.adapters.dicom.identity import STRUCTURE_SET
 from steadybeam.adapters.dicom.stack import Plane, Stack
 from steadybeam.adapters.dicom.structures import Drawing, place
 from steadybeam.core.errors import SteadybeamError, require
-from steadybeam.core.values.case import Case, Roi
+from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.plan import Beam, Plan
 
@@ -24,19 +24,22 @@ PROBE = 1_000_000  # a stored value large enough to show the scale to many digit
 
 
 def read_case(structure_set: Any) -> Case:
-    """With assigned CT values written into the CT, and with the identity that lets an exported plan be imported."""
+    """With the identity that lets an exported plan be imported.
+
+    Assigned CT values are written into the CT, except that a couch's or a bolus's become that ROI's material.
+    """
     image, patient = structure_set.Image, structure_set.Patient
     shape, steps_mm, origin_mm = _geometry(image)
     planes = [Plane(origin_mm + k * steps_mm[2], steps_mm[[1, 0]], (shape[1], shape[0])) for k in range(shape[2])]
     layout, stack = Layout.along(shape, steps_mm, origin_mm), Stack.of(planes)
     rois, notes, assigned = [], [], []
     for structure in structure_set.Structures:
-        drawing = Drawing(Roi(structure.Id, None, structure.DicomType or ""), "", _contours(structure, shape[2]), [])
-        roi, remarks = place(drawing, stack, "")
+        named = Roi(structure.Id, None, structure.DicomType or "", number=getattr(structure, "ROINumber", None))
+        roi, remarks = place(Drawing(named, "", _contours(structure, shape[2]), []), stack, "")
         is_assigned, assigned_hu = structure.GetAssignedHU(0.0)  # Python.NET returns an `out` argument
-        rois.append(roi)
+        rois.append(evolve(roi, hu=assigned_hu) if is_assigned and roi.kind in DEVICES else roi)
         notes += remarks
-        if is_assigned:
+        if is_assigned and roi.kind not in DEVICES:
             assigned.append((roi, assigned_hu))
             notes.append(f"ROI '{roi.name}' has {assigned_hu:g} HU assigned in Eclipse, which replaced the CT's.")
     hu, zero = image.np_array_like(), image.VoxelToDisplayValue(0)

@@ -16,6 +16,7 @@ from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Volume
 from steadybeam.core.values.plan import Beam
 from steadybeam.core.workflows.job import Job
+from steadybeam.core.workflows.roles import choices
 
 CGY_PER_GY = 100
 
@@ -33,19 +34,23 @@ def work(folder: Path, **context: Unpack[Context]) -> None:
         not job.machine.generic,
         "The generic machine matches none in RayStation. Make a machine file with `steadybeam machine`.",
     )
+    roles = choices(case.rois, job.config.rois)
     if request["task"] == "predict":
         from steadybeam.adapters.api.training import predict
 
         prediction = predict(case, request["settings"], **context)
         wanted = prediction.doses.scenarios[: None if request["all_scenarios"] else 1]
         doses = {f"predicted, {s.label}": prediction.doses.volume(number) for number, s in enumerate(wanted)}
-        save_message(folder / "reply.npz", *reply(job, (), doses, prediction.notes))
+        save_message(folder / "reply.npz", *reply(job, (), doses, (roles, *prediction.notes)))
         return
     if request["report"]:
         check_free(Path(request["report"]))
     result = planning.plan(case, request["settings"], **context)
     doses = {f"nominal, by {result.evaluation.engine}": result.evaluation.nominal.volume}
-    save_message(folder / "reply.npz", *reply(job, result.plan.beams, doses, result.notes))
+    notes = (roles, *result.notes)
+    if any(beam.boluses for beam in result.plan.beams):
+        notes += ("The dose is with each bolus on every beam. Add them to the beams in RayStation.",)
+    save_message(folder / "reply.npz", *reply(job, result.plan.beams, doses, notes))
     if request["report"]:
         from steadybeam.adapters.files.results import save_plan
 

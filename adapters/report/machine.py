@@ -29,6 +29,8 @@ def facts(machine: Machine) -> dict[str, str]:
         "Scanning magnets": "X at {:g} mm, Y at {:g} mm".format(*machine.sad_mm),
         "Range shifters": ", ".join(f"{s.id} ({s.wet_mm:g} mm of water)" for s in shifters) or "none",
         "Snout": (delivery.snout_id or "unnamed") + snout_position,
+        "Range shifter's face": f"{delivery.shifter_offset_mm:g} mm upstream of the snout",
+        "Largest field": "{:g} x {:g} mm".format(*delivery.field_mm),
         "Spot tune ID": delivery.spot_tune_id,
     }
 

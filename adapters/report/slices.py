@@ -72,8 +72,8 @@ class Still:
 
 
 def backdrop(result: PlanResult) -> Volume:
-    """The CT in greys up to 255: the body's whole section, for the length that is irradiated and a margin."""
-    ct, box_mm = result.scene.case.ct, result.scene.grid.bounds_mm + np.array([[-5], [5]])
+    """The CT in greys up to 255: the section of all that counts, for the length that is irradiated and a margin."""
+    ct, box_mm = result.scene.case.ct, result.scene.spr.grid.bounds_mm + np.array([[-5], [5]])
     box_mm[:, 2] = (result.evaluation.doses.grid.bounds_mm[:, 2] + (-BEYOND_DOSE_MM, BEYOND_DOSE_MM)).clip(
         *box_mm[:, 2]
     )

@@ -69,7 +69,7 @@ function draw() {
 function read(point) {
   const [value] = view.field(data.planes[0], [point[0]], [point[1]], point[2]), isDose = view.unit.startsWith("Gy");
   const percent = isDose ? `, ${Math.round((100 * value) / data.prescription)} %` : "";
-  const amount = Number.isNaN(value) || !(isDose || value) ? "no value" : `${value.toFixed(1)} ${view.unit}${percent}`;
+  const amount = Number.isNaN(value) || !(isDose || value) ? "no value" : `${value.toFixed(isDose ? 1 : 2)} ${view.unit}${percent}`;
   readout.value = `${amount}\nx ${point[0].toFixed(1)}, y ${point[1].toFixed(1)}, z ${point[2].toFixed(1)} mm`;
 }
 

@@ -21,6 +21,10 @@ LET_BANDS = {
     0.1: "#30206e", 1.5: "#5b21a8", 2: "#8b22a8", 2.5: "#b93289", 3: "#db5c68", 4: "#f48849", 5: "#febd2a",
     7: "#f0f921", 10: "#fdffc4",
 }  # fmt: skip
+SPR_BANDS = {
+    0.03: "#3b3fb5", 0.15: "#2f6fe4", 0.5: "#18a8e8", 0.85: "#12cfb8", 0.98: "#4fdc54", 1.1: "#ffd92b", 1.3: "#ff8a1f",
+    1.6: "#e3170a", 2.2: "#ff4fe1",
+}  # fmt: skip
 LET_CUT_OFF_PERCENT = 10
 OPACITY = 0.55
 
@@ -75,7 +79,22 @@ def washes_of(result: PlanResult) -> list[Wash]:
         about = f"Dose-averaged LET in the nominal scenario, where the dose is {LET_CUT_OFF_PERCENT} % or more."
         bands = tuple(Band(least, colour, f"{least:g}") for least, colour in LET_BANDS.items())
         washes.append(Wash("let", "LET", about, bands, let, unit="keV/µm", smooth=False, printed=True))
-    return washes
+    about = "Stopping-power ratio to water, as the engines saw it in the body and near the beams. What is clear is air."
+    bands = tuple(Band(least, colour, f"{least:g}") for least, colour in SPR_BANDS.items())
+    return [
+        *washes,
+        Wash(
+            "spr", "Stopping power", about, bands, _counted(result), unit="\N{MULTIPLICATION SIGN} water", smooth=False
+        ),
+    ]
+
+
+def _counted(result: PlanResult) -> Volume:
+    """The medium, over the length that is irradiated."""
+    spr = result.scene.spr
+    box_mm = spr.grid.bounds_mm
+    box_mm[:, 2] = result.evaluation.doses.grid.bounds_mm[:, 2].clip(*box_mm[:, 2])
+    return spr.within(spr.grid.covering(box_mm))
 
 
 def _extremes(result: PlanResult) -> list[Volume]:

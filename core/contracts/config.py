@@ -4,18 +4,20 @@ import tomllib
 from collections.abc import Mapping
 from typing import Any
 
-from attrs import Factory, field, frozen
+from attrs import Factory, evolve, field, frozen
 
 from steadybeam.core.contracts.options import Choice, option, structure
 from steadybeam.core.contracts.registry import Registry
-from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.errors import SteadybeamError, require, unknown
 from steadybeam.core.values.goals import Goal, Metric
 from steadybeam.core.values.grid import Vector
 from steadybeam.core.values.scenarios import ScenarioSettings
 
 CONFIG_VERSION = 1
+COUCHES = ("auto", "model", "ct", "both")
+GOAL_LISTS = ("objectives", "constraints", "checks")
 Settings = Mapping[str, Any]
-LISTS: Settings = dict.fromkeys(("mimic", "objectives", "constraints", "checks", "linear"), ())  # can take `extra_`
+LISTS: Settings = dict.fromkeys(("mimic", *GOAL_LISTS, "linear"), ())  # can take `extra_`
 
 
 def required(doc: str) -> Any:
@@ -49,7 +51,9 @@ class SpotSettings:
         None, "Between layers; by default follows the peak's width.", low=1, high=30
     )
     margin_mm: float = option(6.0, "Spots reach this far beyond the target of every scenario.", low=0, high=30)
-    air_gap_mm: float = option(50.0, "From a range shifter to the nearest skin in the field.", low=10, high=400)
+    air_gap_mm: float = option(
+        50.0, "From the snout or range shifter to the nearest matter in the field.", low=10, high=400
+    )
     avoid: tuple[str, ...] = option((), "ROIs that no spot's ray may cross or stop in.")
 
 
@@ -57,9 +61,11 @@ class SpotSettings:
 class Override:
     spr: float | None = option(None, "Stopping-power ratio inside the ROI.", low=0, high=12)
     density_g_cc: float | None = option(None, "Or its mass density.", low=0, high=23)
+    off: bool = option(False, "Or switch off the material that was imported with it, and use the CT.")
 
     def __attrs_post_init__(self) -> None:
-        require((self.spr is None) != (self.density_g_cc is None), "an override takes one of spr and density_g_cc.")
+        given = (self.spr is not None) + (self.density_g_cc is not None) + self.off
+        require(given == 1, "an override takes one of spr, density_g_cc and off.")
 
 
 @frozen(kw_only=True)
@@ -88,7 +94,10 @@ class Config:
     grid_mm: float | str = option(2.5, "Size of a dose voxel, or `ct` for the CT's own.")
     rois: dict[str, tuple[str, ...]] = option(Factory(dict), "For a role, an ROI's name or a list to unite.")
     overrides: dict[str, Override] = option(Factory(dict), "For an ROI, the material that replaces the CT's.")
-    ignored_wet_mm: float = option(8.0, "A beam may cross this much of what lies outside the External.", low=0)
+    ignored_wet_mm: float | None = option(
+        None, "If set, what the CT shows outside the External is air, and a beam may cross this much of it.", low=0
+    )
+    couch: str = option("auto", "With a couch model, which is there at treatment: `model`, `ct` or `both`.")
     prescription: Prescription = option(Prescription(), "The dose to give.")
     beams: tuple[BeamSettings, ...] = required("The beams.")
     spots: SpotSettings = option(SpotSettings(), "Spot placement.")
@@ -109,12 +118,19 @@ class Config:
     cost: Choice = required("Turns the scenarios' losses into one.")
     solver: Choice = required("Finds the spot weights.")
     iterations: tuple[int, ...] = option((60, 60, 8), "For each solver run, with a correction between runs.")
+    retries: int = option(3, "Further runs, at most, while the evaluated plan narrowly misses a constraint.", low=0)
 
     def __attrs_post_init__(self) -> None:
         grid_is_usable = self.grid_mm == "ct" if isinstance(self.grid_mm, str) else 0.1 <= self.grid_mm <= 20
         require(grid_is_usable, f"grid_mm is a size from 0.1 to 20 mm, or 'ct', not {self.grid_mm!r}.")
+        if self.couch not in COUCHES:
+            raise unknown("couch", self.couch, COUCHES)
         require(0 < len(self.beams) <= 24, "Give from 1 to 24 beams.")
         require(min(self.iterations, default=0) > 0, "iterations is a list of positive numbers, one for each run.")
+
+    @property
+    def goals(self) -> tuple[Goal, ...]:
+        return *self.objectives, *self.constraints, *self.checks
 
 
 def configure(registry: Registry, *layers: Settings) -> Config:
@@ -129,8 +145,10 @@ def configure(registry: Registry, *layers: Settings) -> Config:
         not isinstance(stated, Mapping) or ("dose_gy" in stated) == ("fractions" in stated),
         "The dose and the number of fractions are set together: give both --prescription and --fractions.",
     )
-    preset = registry.create("preset", str(own.get("preset", "prostate")))
-    config = structure(merge(merge(LISTS, preset()), own), Config, "the config")
+    preset = merge(LISTS, registry.create("preset", str(own.get("preset", "prostate")))())
+    for key in GOAL_LISTS:
+        preset[key] = [evolve(goal, optional=True) for goal in structure(preset[key], tuple[Goal, ...], "the preset")]
+    config = structure(merge(preset, own), Config, "the config")
     chosen = {
         "engine": [config.engine, config.optimiser_engine],
         "predictor": [config.nominal_predictor, config.scenario_predictor] if config.mimic else [],
@@ -148,8 +166,9 @@ def configure(registry: Registry, *layers: Settings) -> Config:
 def merge(base: Settings, layer: Settings) -> dict[str, Any]:
     """Tables merge, and all else is replaced. `extra_KEY` adds to a list. Another component drops the old options."""
     merged = dict(base)
-    for key, new in layer.items():
+    for key, new in sorted(layer.items(), key=lambda item: item[0].startswith("extra_")):
         old = merged.get(key)
+        merged.pop(f"extra_{key}", None)
         if key.startswith("extra_"):
             key = key.removeprefix("extra_") if key.removeprefix("extra_") in merged else key
             new = [*merged.get(key, []), *(new if isinstance(new, list | tuple) else [new])]

@@ -21,7 +21,7 @@ from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Prediction
 from steadybeam.core.values.scene import Scene, Structure
 from steadybeam.core.workflows.job import Job
-from steadybeam.core.workflows.scene import label_of, labelled, targets
+from steadybeam.core.workflows.scene import label_of, labelled, required_label, targets
 
 NORMALISED_WITHIN_PERCENT = 0.03
 UNIT_POWER = 0.25  # heavy spots, at the far end of each ray, take larger steps
@@ -59,9 +59,7 @@ class Model:
         used: dict[str, str] = {}
 
         def mean_rows(roi: str) -> Array:
-            label = label_of(scene, roi)
-            require(label, f"A linear constraint names '{roi}', which no ROI plays. Name one with --roi {roi}=NAME.")
-            used[roi] = str(label)
+            used[roi] = required_label(scene, roi, "A linear constraint")
             rows = _mean_gy_per_mu(engine, request, scene.structures[used[roi]])
             return np.asarray(rows * config.prescription.fractions * config.prescription.rbe)
 

@@ -1,10 +1,11 @@
 """The robust objective and the constraints, as functions of every scenario's dose."""
 
 from collections.abc import Callable
+from typing import Self
 
 import numpy as np
 import torch
-from attrs import frozen
+from attrs import evolve, frozen
 
 from steadybeam.core.compute import kernel
 from steadybeam.core.contracts.problem import Epigraph
@@ -13,6 +14,7 @@ from steadybeam.core.errors import require
 from steadybeam.core.optimisation.sample import Sample
 from steadybeam.core.optimisation.terms import Limit, Term
 from steadybeam.core.values.grid import Array
+from steadybeam.core.values.results import Dvhs
 
 Pullback = Callable[[float, Array], tuple[Array, Array]]  # to the gradients by dose and by the extra variables
 
@@ -37,7 +39,7 @@ class Objective:
         leaves = {term.label: torch.from_numpy(parts[term.label]).requires_grad_() for term in self.terms}
         nominal, robust = self._losses(leaves, len(doses))
         levels = [limit.levels(parts[limit.label]) for limit in self.limits]
-        constraints = [limit.sign * (level - limit.percent) for limit, level in zip(self.limits, levels, strict=True)]
+        constraints = [limit.breach(level) for limit, level in zip(self.limits, levels, strict=True)]
         ends = np.cumsum([limit.rows for limit in self.limits], dtype=int)
         if self.epigraph:
             value = nominal
@@ -68,6 +70,14 @@ class Objective:
 
         price = self.epigraph.price @ extra if self.epigraph else 0
         return value.item() + float(price), np.concatenate([np.zeros(0), *constraints]), pullback
+
+    def matching(self, dvhs: Dvhs, doses: Array, prescription_gy: float) -> Self:
+        """With each constraint's statistic of some doses made equal to that in their evaluation."""
+        limits = [
+            limit.matching(dvhs[limit.label], doses[:, self.sample.regions[limit.label].columns], prescription_gy)
+            for limit in self.limits
+        ]
+        return evolve(self, limits=limits)
 
     def _rows(self) -> dict[str, int]:
         """For each region, how many scenarios anything looks at."""

@@ -1,5 +1,6 @@
 """Mimicking terms and goals, bound to sampled voxels. Doses are in per cent of the prescription."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -7,12 +8,14 @@ import torch
 from attrs import evolve, frozen
 
 from steadybeam.core.analysis import smooth
+from steadybeam.core.analysis.dvh import statistic
 from steadybeam.core.contracts.config import MimicTerm
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import LossTerm
 from steadybeam.core.optimisation.sample import Region
-from steadybeam.core.values.goals import Goal
+from steadybeam.core.values.goals import Goal, Metric
 from steadybeam.core.values.grid import Array
+from steadybeam.core.values.results import Dvh
 from steadybeam.core.workflows.job import Job
 
 EXTREME_CC = 0.01  # stands in for the one voxel of `max` and `min`
@@ -63,6 +66,7 @@ class Limit:
     share: float | None
     percent: float
     rows: int
+    error: Array | float = 0.0  # in each scenario, an evaluation's statistic less the one on the sample
 
     @classmethod
     def of(cls, goal: Goal, label: str, region: Region, prescription_gy: float, scenarios: int) -> Self:
@@ -82,6 +86,15 @@ class Limit:
     def tightened(self, percent: float) -> Self:
         """A low limit, such as one on a far organ's mean, moves in proportion."""
         return evolve(self, percent=self.percent - self.sign * percent * min(0.2 + self.percent / 100, 1))
+
+    def matching(self, histograms: Sequence[Dvh], dose: Array, prescription_gy: float) -> Self:
+        """With the `error` that makes its statistic of a dose equal that of an evaluation's histograms of it."""
+        metric = Metric("D", 100 * (self.share or 0), "%") if self.goal.metric.kind == "V" else self.goal.metric
+        found_gy = np.array([statistic(each, metric, prescription_gy) for each in histograms[: self.rows]])
+        return evolve(self, error=100 * found_gy / prescription_gy - self.levels(dose))
+
+    def breach(self, levels: Array) -> Array:
+        return np.asarray(self.sign * (levels + self.error - self.percent))
 
     def levels(self, dose: Array) -> Array:
         rows = dose[: self.rows]

@@ -1,5 +1,6 @@
 """CT numbers to stopping-power ratios."""
 
+import numpy as np
 from attrs import field, frozen
 
 from steadybeam.core.values.grid import Array
@@ -16,3 +17,6 @@ class Calibration:
     @property
     def generic(self) -> bool:
         return self.name == "generic"
+
+    def ratio(self, hu: Array) -> Array:
+        return np.interp(hu, self.hu, self.spr)

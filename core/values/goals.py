@@ -3,7 +3,7 @@
 import re
 from typing import Self
 
-from attrs import frozen
+from attrs import field, frozen
 
 from steadybeam.core.errors import SteadybeamError, require
 
@@ -75,6 +75,7 @@ class Goal:
     unit: str
     robust: bool = True  # in every scenario, or in the nominal one alone
     weight: float = 1.0
+    optional: bool = field(default=False, eq=False)  # a preset's goal is left out where no ROI plays its role
 
     @classmethod
     def parse(cls, text: str) -> Self:

@@ -70,16 +70,18 @@ class Grid:
         """The voxels from `start` up to `stop`, which may lie beyond this grid."""
         return type(self)(self.position(start), self.spacing_mm, np.subtract(stop, start))
 
-    def covering(self, bounds_mm: ArrayLike) -> Self:
-        """The smallest grid on this one's lattice that holds a box."""
+    def covering(self, bounds_mm: ArrayLike, spacing_mm: float | Vector | None = None) -> Self:
+        """The smallest grid that holds a box: on this one's lattice, or on one of other voxels from the same corner."""
+        if spacing_mm is not None:
+            spacing = np.broadcast_to(spacing_mm, 3)
+            return type(self)(self.bounds_mm[0] + spacing / 2, spacing, (1, 1, 1)).covering(bounds_mm)
         low, high = self.index(bounds_mm) + 0.5
         start = np.floor(low + 1e-4)
         return self.part(start, np.maximum(np.ceil(high - 1e-4), start + 1))
 
     def respaced(self, spacing_mm: float | Vector) -> Self:
         """A grid of other voxels over the same box, starting from the same corner."""
-        spacing = np.broadcast_to(spacing_mm, 3)
-        return type(self)(self.bounds_mm[0] + spacing / 2, spacing, (1, 1, 1)).covering(self.bounds_mm)
+        return self.covering(self.bounds_mm, spacing_mm)
 
 
 @frozen(eq=False)

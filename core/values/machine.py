@@ -5,9 +5,10 @@ from attrs import field, frozen
 
 from steadybeam.core.errors import SteadybeamError, require, unknown
 from steadybeam.core.values.grid import Array
-from steadybeam.core.values.plan import Plan, ShifterSetting
+from steadybeam.core.values.plan import Beam, Plan, ShifterSetting
 
 GENERIC_NAME = "SB_NOT_A_MACHINE"  # no clinic's system should match it
+SAME_SAD = 0.02  # two fits to one machine's source distance agree within this share
 
 
 @frozen
@@ -22,14 +23,16 @@ class Delivery:
     """What a plan must respect, and what its export must say."""
 
     energies_mev: tuple[float, ...] = ()  # empty: any energy in the beam table, in steps of 0.1 MeV
-    min_mu: float = 0.0  # per spot
+    min_mu: float = 0.0  # in each painting of a spot
     max_mu: float | None = None
     snout_id: str = ""
-    snout_position_mm: float | None = None  # with no range shifter in
+    snout_position_mm: float | None = None  # with no range shifter in, unless the patient is in the way
     spot_tune_id: str = "1"
     layer_switch_s: float = 1.0
     spot_switch_s: float = 0.003
     protons_per_s: float = 5e9
+    field_mm: tuple[float, float] = (300.0, 400.0)  # the largest, along X and Y in the isocentre plane
+    shifter_offset_mm: float = 0.0  # from the snout upstream to the range shifter's downstream face
 
 
 @frozen(eq=False)
@@ -88,6 +91,13 @@ class Machine:
         error = unknown("range shifter", setting.id, (known.id for known in self.range_shifters))
         raise SteadybeamError(f"{error} Add it to machine '{self.name}'.")
 
+    def other_distances(self, beam: Beam) -> str:
+        """In words, if a beam states source distances that are not this machine's."""
+        if not beam.sad_mm or np.allclose(np.divide(1, beam.sad_mm), np.divide(1, self.sad_mm), SAME_SAD, 1e-5):
+            return ""
+        words = "Beam {} has source distances of {:g} and {:g} mm, and the machine {:g} and {:g} mm."
+        return words.format(beam.number, *beam.sad_mm, *self.sad_mm)
+
     def protons_per_unit(self, energy_mev: float, unit: str) -> float:
         return 1.0 if unit == "NP" else self.source(energy_mev).protons_per_mu
 
@@ -95,7 +105,7 @@ class Machine:
         """An estimate for one fraction, without gantry and couch movements."""
         return sum(
             self.delivery.layer_switch_s
-            + self.delivery.spot_switch_s * len(layer.meterset)
+            + self.delivery.spot_switch_s * len(layer.meterset) * layer.paintings
             + float(layer.meterset.sum() * self.protons_per_unit(layer.energy_mev, beam.unit))
             / self.delivery.protons_per_s
             for beam in plan.beams

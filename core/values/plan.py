@@ -26,6 +26,7 @@ class Layer:
     xy_mm: Array  # [spot, 2] in the isocentre plane, along IEC gantry X and Y
     meterset: Array  # [spot], for one fraction, in the beam's unit
     shifter: ShifterSetting | None = None
+    paintings: int = 1  # scans of the layer, over which each spot's meterset is shared
 
 
 @frozen(eq=False)
@@ -40,6 +41,9 @@ class Beam:
     number: int = 1
     unit: str = "MU"  # or "NP", a number of protons
     unmodelled: tuple[str, ...] = ()  # why no dose can be computed for it, such as "an aperture"
+    boluses: frozenset[int] = frozenset()  # by their ROI numbers
+    snout_mm: float | None = None  # from the isocentre; None leaves it to the machine
+    sad_mm: tuple[float, float] | None = None  # the source distances for X and Y, where the plan states them
 
     @property
     def spots(self) -> int:
@@ -60,6 +64,7 @@ class Plan:
     prescription_gy: float | None = None  # Gy(RBE) for the course, where the plan states it
     uid: str = ""  # its SOPInstanceUID, if it was read from DICOM
     calibration_name: str = ""  # of the CT calibration with which steadybeam made it; empty for others' plans
+    levels_gy: tuple[tuple[float, int | None], ...] = ()  # every target dose that it states, with any ROI number
 
     def __attrs_post_init__(self) -> None:
         check_size("spots", self.spots)

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from attrs import field, frozen
 
-from steadybeam.core.values.case import Case
+from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Array, Grid, Volume
+
+Boluses = frozenset[int]  # by their ROI numbers
 
 
 @frozen(eq=False)
@@ -17,7 +19,7 @@ class Structure:
     voxels: Array = field(repr=False)  # flat indices, ascending
     coverage: Array = field(repr=False)  # the share of each of them that is inside
     voxel_cc: float
-    outside_percent: float = 0.0  # of the region as drawn, beyond the grid
+    outside_percent: float = 0.0  # of the region as drawn, outside the body
 
     @property
     def volume_cc(self) -> float:
@@ -47,9 +49,47 @@ class Structure:
 
 
 @frozen(eq=False)
-class Scene:
+class Material:
+    roi: Roi
+    spr: float | None  # None leaves the CT's
+    source: str  # in words
+
+
+@frozen(eq=False)
+class Doubt:
+    """A place where the stopping power is not known, so that no beam may cross it."""
+
+    problem: str  # what it is, and the cure
+    where: Volume
+    least_mm: float  # a ray's sum of `where`, below which no range changes by much
+
+
+@frozen(eq=False)
+class Medium:
+    """What spot placement and every engine see, on the CT's lattice."""
+
+    spr: Mapping[Boluses, Volume]  # for each set of boluses that a beam refers to, and for all of them
+    materials: tuple[Material, ...]
+    uncontoured: Volume | None  # the ratios of what the CT shows outside the body, and no ROI accounts for
+    doubts: tuple[Doubt, ...]
+
+
+@frozen(eq=False)
+class Contoured:
+    """A case with its regions on the dose grid."""
+
     case: Case
-    spr: Volume  # the one stopping-power volume that spot placement and every engine see, on the CT's lattice
-    grid: Grid  # the dose grid
+    grid: Grid
     structures: Mapping[str, Structure]  # by role (the rings too) where there is one, else by ROI name
+
+
+@frozen(eq=False)
+class Scene(Contoured):
+    medium: Medium
     notes: tuple[str, ...] = ()
+    amended: tuple[Roi, ...] = ()  # ROIs that are used otherwise than the structure set has them, or that it lacks
+
+    @property
+    def spr(self) -> Volume:
+        """The stopping-power ratios, with every bolus that is in use."""
+        return self.medium.spr[max(self.medium.spr, key=len)]

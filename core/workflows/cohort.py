@@ -49,7 +49,7 @@ def make_example(job: Job, case: Case, plan: Plan | None, scenarios: tuple[Scena
 
     job = on_predictor_grid(job)
     scene, plan = _prepared(job, case, plan)
-    plan = (plan or make_plan(job, scene, predict(job, scene) if job.config.mimic else None)[0]).without_empty_spots()
+    plan = (plan or make_plan(job, scene, predict(job, scene) if job.config.mimic else None)).without_empty_spots()
     anatomy = anatomy_of(job, scene, plan)
     in_box = {role: region(anatomy, role) for role in ("ctv", "external")}
     doses = course_doses(job, evolve(scene, grid=anatomy.grid, structures=in_box), plan, scenarios)

@@ -123,6 +123,7 @@ def commission(
 
 
 def _notes(measured: Measurements) -> Iterator[str]:
+    yield from measured.notes
     if len({(mev[0], mev[-1]) for mev in measured.energies_mev.values()}) > 1:
         yield f"The machine has only the energies that all measurements cover: {measured.spans}."
     if few := ", ".join(f"{s.energy_mev:g}" for s in measured.spot_sizes if len(set(s.upstream_mm)) < 3):

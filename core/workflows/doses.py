@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from functools import reduce
 from itertools import islice
 
 import numpy as np
@@ -24,6 +25,7 @@ class Stream(IntEnum):
     VERIFY = 0
     SCALE = 1
     CORRECT = 2
+    RETRY = 1_000_003  # added for each further try at a plan
 
 
 def as_beams_see(job: Job, plan: Plan) -> Array:
@@ -58,6 +60,13 @@ def course_doses(
         np.multiply(course.gy, body, out=course.gy)
         return evolve(course, let_kev_um=None if dose.let_kev_um is None else dose.let_kev_um * body)
 
+    def complete(request: DoseRequest) -> Iterator[Dose]:
+        count = 0
+        for dose in islice(engine.doses(request), len(scenarios)):
+            count += 1
+            yield for_users(dose)
+        require(count == len(scenarios), f"Engine '{name}' returned {count} doses for {len(scenarios)} scenarios.")
+
     request = DoseRequest(
         scene.spr,
         job.machine,
@@ -70,12 +79,20 @@ def course_doses(
         focus=ctv.voxels[ctv.coverage >= ctv.coverage.max() / 2] if ctv else None,
         let=let,
     )
-    if suffices:
-        request = evolve(
-            request, rough_percent=config.accuracy.other_percent, suffices=lambda d: suffices(for_users(d))
-        )
-    count = 0
-    for dose in islice(engine.doses(request), len(scenarios)):
-        count += 1
-        yield for_users(dose)
-    require(count == len(scenarios), f"Engine '{name}' returned {count} doses for {len(scenarios)} scenarios.")
+    requests = _by_boluses(request, scene)
+    if suffices and len(requests) == 1:
+        rough_percent = config.accuracy.other_percent
+        requests = [evolve(requests[0], rough_percent=rough_percent, suffices=lambda d: suffices(for_users(d)))]
+    for parts in zip(*map(complete, requests), strict=True):
+        yield reduce(Dose.plus, parts)
+
+
+def _by_boluses(request: DoseRequest, scene: Scene) -> list[DoseRequest]:
+    """An engine sees one medium, so beams that refer to different boluses go to it in separate requests."""
+    plan, requests = request.plan, []
+    for number, boluses in enumerate(dict.fromkeys(beam.boluses for beam in plan.beams)):
+        part = evolve(plan, beams=tuple(beam for beam in plan.beams if beam.boluses == boluses))
+        protons = request.protons and max(round(request.protons * part.spots / max(plan.spots, 1)), 1)
+        spr, seed = scene.medium.spr[boluses], request.seed + 100 * number
+        requests.append(evolve(request, spr=spr, plan=part, protons=protons, seed=seed))
+    return requests

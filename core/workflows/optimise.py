@@ -1,126 +1,180 @@
-"""Solver runs with corrections between them, then scaling and the machine's MU limits."""
+"""Solver runs with corrections between them, and further runs for a plan that is found to miss a constraint."""
 
-from functools import cache
+from functools import cached_property
+from typing import Self
 
 import numpy as np
+from attrs import define, evolve, field
 
 from steadybeam.core.analysis.dvh import dvh, statistic
 from steadybeam.core.compute import torch_threads
-from steadybeam.core.contracts.problem import Problem
 from steadybeam.core.contracts.protocols import DoseOperator
 from steadybeam.core.errors import require
+from steadybeam.core.optimisation.deliverable import about_limits, deliverable, survivors
 from steadybeam.core.optimisation.model import Model, percent_per_gy
 from steadybeam.core.optimisation.operators import Smoother, operator_of
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.results import Prediction, Solution
+from steadybeam.core.values.results import Evaluation, Prediction, Solution
 from steadybeam.core.values.scene import Scene
 from steadybeam.core.workflows.doses import Stream, as_beams_see, course_doses
 from steadybeam.core.workflows.hazards import check_plan
 from steadybeam.core.workflows.job import Job
+from steadybeam.core.workflows.scene import labelled
 from steadybeam.core.workflows.spots import place_spots
+from steadybeam.core.workflows.verify import verify
 
-MU_DECIMALS = 4
 NEGLIGIBLE = 0.03  # of the mean spot; such spots are pruned even if the machine has no minimum
 HOPELESS_PERCENT = 3.0  # a constraint that is missed by more gives no plan at all
+RUNS_TO_A_RETRY = 5  # solver runs are cheap beside an evaluation, so they go on until it is likely to pass
 
 
-def make_plan(
-    job: Job, scene: Scene, prediction: Prediction | None = None
-) -> tuple[Plan, tuple[Solution, ...], list[str]]:
-    """A plan as it will be exported, the solver's runs, and notes on what its beams cross."""
-    spots = place_spots(job, scene)
-    doubts = check_plan(job, scene, spots)
-    with torch_threads(1):  # its tensors are small, and the pool's threads have the cores
-        mu, runs = _solve(job, scene, Model.of(job, scene, spots, prediction))
-    with job.clock.on("monte_carlo"):
-        return _deliverable(job, _scaled(job, scene, spots.with_weights(mu))), runs, doubts
+def make_plan(job: Job, scene: Scene, prediction: Prediction | None = None) -> Plan:
+    """A plan as it would be exported, without evaluating it."""
+    return Optimiser.of(job, scene, prediction).plan()
 
 
-def _solve(job: Job, scene: Scene, model: Model) -> tuple[Array, tuple[Solution, ...]]:
-    config, delivery, sample = job.config, job.machine.delivery, model.objective.sample
-    solver, mu = job.create("solver", config.solver), model.start_mu
-    lower, upper = np.zeros_like(mu), np.full_like(mu, delivery.max_mu or np.inf)
+@define(eq=False)
+class Optimiser:
+    """The spots of a case, and their weights so far."""
+
+    job: Job
+    scene: Scene
+    model: Model
+    notes: list[str]  # on what the beams cross
+    mu: Array
+    lower: Array
+    upper: Array
     correction: Array | float = 0.0
-    runs: list[Solution] = []
+    runs: list[Solution] = field(factory=list)
+    limited: str = ""  # how the machine's MU limits bind, if they do
 
-    @cache
-    def around_sample() -> tuple[Smoother, DoseOperator]:
-        smoother = Smoother.of(scene.grid, sample.voxels, sample.near)
-        return smoother, operator_of(job.create("engine", config.optimiser_engine), model.request, smoother.voxels)
+    @classmethod
+    def of(cls, job: Job, scene: Scene, prediction: Prediction | None = None) -> Self:
+        spots = place_spots(job, scene)
+        notes = check_plan(job, scene, spots)
+        with torch_threads(1):
+            model = Model.of(job, scene, spots, prediction)
+        mu = model.start_mu
+        return cls(
+            job, scene, model, notes, mu, np.zeros_like(mu), np.full_like(mu, job.machine.delivery.max_mu or np.inf)
+        )
 
-    for number, iterations in enumerate(config.iterations):
-        job.progress("Optimising", sum(config.iterations[:number]), sum(config.iterations))
-        if runs and number == len(config.iterations) - 1:
-            least = max(1.005 * delivery.min_mu, NEGLIGIBLE * mu.mean())  # the last scaling may still lower it a little
-            kept = _survivors(mu, least)
-            lower, upper = np.minimum(least * kept, upper), np.where(kept, upper, 0)
-        if runs and config.engine != config.optimiser_engine:
-            correction = _correction(job, scene, model.request.plan.with_weights(mu), number, *around_sample())
-        problem = model.problem(mu, lower, upper, correction)
-        runs.append(solver.solve(problem, iterations, runs[-1] if runs else None))
-        require(np.isfinite(runs[-1].weights).all(), f"Solver '{config.solver.name}' returned NaN. Check that plugin.")
-        mu = (runs[-1].weights[: len(mu)] * model.unit_mu).clip(lower, upper)
-    job.progress("Optimising", 1, 1)
-    _check_constraints(model, problem, runs[-1])
-    return mu, tuple(runs)
+    def plan(self) -> Plan:
+        """After the configured solver runs: scaled to the prescription, and within the machine's MU limits."""
+        config, delivery = self.job.config, self.job.machine.delivery
+        for number, iterations in enumerate(config.iterations):
+            self.job.progress("Optimising", sum(config.iterations[:number]), sum(config.iterations))
+            last, free_mu = number == len(config.iterations) - 1, self.mu
+            if number and last:
+                least = max(1.005 * delivery.min_mu, NEGLIGIBLE * self.mu.mean())  # scaling may still lower it a little
+                kept = survivors(self.mu, least)
+                self.lower, self.upper = np.minimum(least * kept, self.upper), np.where(kept, self.upper, 0)
+            if number and config.engine != config.optimiser_engine:
+                self.correct(Stream.CORRECT + number, config.accuracy.correction_percent * (1 if last else 2))
+            breaches = self._solve(iterations)
+        self.job.progress("Optimising", 1, 1)
+        self.limited = about_limits(free_mu if number else self.mu, self.mu, delivery)
+        self._check(breaches)
+        return self._finished(Stream.SCALE)
 
+    def evaluated(self) -> tuple[Plan, Evaluation]:
+        """A plan and its evaluation. While that misses a constraint, the optimiser learns its error and tries again."""
+        plan = self.plan()
+        evaluation = latest = self._verify(plan, Stream.VERIFY)
+        made_by = len(self.runs)
+        for retry in range(1, self.job.config.retries + 1):
+            if not self._misses(latest)[0] or not self._aim_again(latest):
+                break
+            other = self._finished(Stream.SCALE + retry * Stream.RETRY)
+            latest = self._verify(other, Stream.VERIFY + retry * Stream.RETRY)
+            if self._misses(latest) < self._misses(evaluation):
+                plan, evaluation, made_by = other, latest, len(self.runs)
+        del self.runs[made_by:]
+        return plan, evaluation
 
-def _survivors(mu: Array, least: float) -> Array:
-    """Small spots pass their MU along the scan until it makes up one that can be delivered, so that none is lost."""
-    carried = np.floor(np.cumsum(np.where(mu < least, mu, 0)) / least + 0.5)
-    return np.asarray((mu >= least) | (np.diff(carried, prepend=0) > 0))
+    def correct(self, stream: int, percent: float) -> None:
+        """Sets the verifying engine's dose less the operator's, `[scenario, voxel]` in per cent of the prescription."""
+        job, (smoother, operator) = self.job, self._around_sample
+        plan, scenarios = self.model.request.plan.with_weights(self.mu), self.model.request.scenarios
+        # Scenarios that differ only by a shift along every beam cross the same tissue, and so share a correction.
+        _, distinct, alike = np.unique(as_beams_see(job, plan), axis=0, return_index=True, return_inverse=True)
+        difference = -percent_per_gy(job) * np.asarray(operator.forward(self.mu), np.float32)[distinct]
+        with job.clock.on("monte_carlo"):
+            some = tuple(scenarios[number] for number in distinct)
+            for number, dose in enumerate(course_doses(job, self.scene, plan, some, stream=stream, percent=percent)):
+                difference[number] += dose.gy.ravel()[smoother.voxels] * (100 / job.config.prescription.dose_gy)
+                job.progress(f"Correction {len(self.runs)}", number + 1, len(some))
+        self.correction = np.ascontiguousarray((smoother.matrix @ difference.T).T[alike])
 
+    @cached_property
+    def _around_sample(self) -> tuple[Smoother, DoseOperator]:
+        """Only in the body: outside it, the verifying engine's dose is set to zero and the operator's is not."""
+        sample, body = self.model.objective.sample, self.scene.structures["external"].voxels
+        smoother = Smoother.of(self.scene.grid, sample.voxels, sample.near[np.isin(sample.near, body)])
+        engine = self.job.create("engine", self.job.config.optimiser_engine)
+        return smoother, operator_of(engine, self.model.request, smoother.voxels)
 
-def _correction(job: Job, scene: Scene, plan: Plan, run: int, smoother: Smoother, operator: DoseOperator) -> Array:
-    """The verifying engine's dose less the operator's, `[scenario, voxel]` in per cent of the prescription."""
-    config, scenarios = job.config, job.config.scenarios.scenarios()
-    # Scenarios that differ only by a shift along every beam cross the same tissue, and so share a correction.
-    _, distinct, alike = np.unique(as_beams_see(job, plan), axis=0, return_index=True, return_inverse=True)
-    difference = -percent_per_gy(job) * np.asarray(operator.forward(plan.weights), np.float32)[distinct]
-    with job.clock.on("monte_carlo"):
-        some = tuple(scenarios[number] for number in distinct)
-        percent = config.accuracy.correction_percent * (1 if run == len(config.iterations) - 1 else 2)
-        for number, dose in enumerate(
-            course_doses(job, scene, plan, some, stream=Stream.CORRECT + run, percent=percent)
-        ):
-            difference[number] += dose.gy.ravel()[smoother.voxels] * (100 / config.prescription.dose_gy)
-            job.progress(f"Correction {run}", number + 1, len(some))
-    return np.ascontiguousarray((smoother.matrix @ difference.T).T[alike])
+    def _solve(self, iterations: int) -> Array:
+        """One run. Returns how far beyond its limit each of the model's constraints is, and last the linear ones."""
+        config = self.job.config
+        with torch_threads(1):  # its tensors are small, and the pool's threads have the cores
+            problem = self.model.problem(self.mu, self.lower, self.upper, self.correction)
+            run = self.job.create("solver", config.solver).solve(problem, iterations, next(reversed(self.runs), None))
+            require(np.isfinite(run.weights).all(), f"Solver '{config.solver.name}' returned NaN. Check that plugin.")
+            breach = problem.constraints(run.weights, problem.evaluate(run.weights)) - problem.tolerance
+        self.runs.append(run)
+        self.mu = (run.weights[: len(self.mu)] * self.model.unit_mu).clip(self.lower, self.upper)
+        groups, limits = self.model.objective.groups, range(len(self.model.objective.limits))
+        parts = [*(breach[: len(groups)][groups == number] for number in limits), breach[len(groups) :]]
+        return np.array([part.max(initial=-np.inf) for part in parts])
 
+    def _check(self, breaches: Array) -> None:
+        missed = [
+            f"'{limit.goal}' by {excess:.0f} % of the prescription"
+            for limit, excess in zip(self.model.objective.limits, breaches[:-1], strict=True)
+            if excess > HOPELESS_PERCENT
+        ]
+        if breaches[-1] > 0:
+            missed.append(f"a linear constraint by {breaches[-1]:.1f} %")
+        require(
+            not missed,
+            f"The constraints are infeasible or contradict each other: the best plan found misses {', '.join(missed)}. "
+            f"{self.limited or 'Relax one, make it an objective, or allow more iterations.'} No plan was written.",
+        )
 
-def _check_constraints(model: Model, problem: Problem, solution: Solution) -> None:
-    point, groups = problem.evaluate(solution.weights), model.objective.groups
-    breach = problem.constraints(solution.weights, point) - problem.tolerance
-    missed = [
-        f"'{limit.goal}' by {excess:.0f} % of the prescription"
-        for number, limit in enumerate(model.objective.limits)
-        if (excess := breach[: len(groups)][groups == number].max()) > HOPELESS_PERCENT
-    ]
-    if (excess := breach[len(groups) :].max(initial=0)) > 0:
-        missed.append(f"a linear constraint by {excess:.1f} %")
-    require(
-        not missed,
-        f"The constraints are infeasible or contradict each other: the best plan found misses {', '.join(missed)}. "
-        "Relax one, make it an objective, or allow more iterations. No plan was written.",
-    )
+    def _finished(self, stream: int) -> Plan:
+        job, spots, prescription = self.job, self.model.request.plan, self.job.config.prescription
+        with job.clock.on("monte_carlo"):
+            (dose,) = course_doses(job, self.scene, spots.with_weights(self.mu), stream=stream)
+        level_gy = statistic(dvh(dose.gy, self.scene.structures["ctv"]), prescription.normalise, prescription.dose_gy)
+        require(
+            0.5 < level_gy / prescription.dose_gy < 2,
+            f"The optimised plan gives the CTV {level_gy:.1f} Gy, too far from {prescription.dose_gy:g} Gy to scale. "
+            f"{self.limited or 'Check the goals and any reference doses.'}",
+        )
+        self.mu = deliverable(self.mu * prescription.dose_gy / level_gy, job.machine.delivery)
+        return spots.with_weights(self.mu).without_empty_spots()
 
+    def _verify(self, plan: Plan, stream: int) -> Evaluation:
+        with self.job.clock.on("monte_carlo"):
+            return verify(self.job, self.scene, plan, stream)
 
-def _scaled(job: Job, scene: Scene, plan: Plan) -> Plan:
-    prescription = job.config.prescription
-    (dose,) = course_doses(job, scene, plan, stream=Stream.SCALE)
-    level_gy = statistic(dvh(dose.gy, scene.structures["ctv"]), prescription.normalise, prescription.dose_gy)
-    require(
-        0.5 < level_gy / prescription.dose_gy < 2,
-        f"The optimised plan gives the CTV {level_gy:.1f} Gy, too far from {prescription.dose_gy:g} Gy to scale. "
-        "Check the goals, any reference doses, and the machine's MU limits.",
-    )
-    return plan.with_weights(plan.weights * prescription.dose_gy / level_gy)
+    def _misses(self, evaluation: Evaluation) -> tuple[int, float]:
+        """How many constraints it misses, and by what share of their limits in all."""
+        held = {evolve(goal, roi=label, weight=1) for label, goal in labelled(self.scene, self.job.config.constraints)}
+        missed = [v for v in evaluation.verdicts if v.goal in held and not v.met]
+        return len(missed), sum(abs(v.value - v.goal.limit) / max(v.value, v.goal.limit) for v in missed)
 
-
-def _deliverable(job: Job, plan: Plan) -> Plan:
-    delivery, step = job.machine.delivery, 10**-MU_DECIMALS
-    least, most = np.ceil(delivery.min_mu / step) * step, np.floor((delivery.max_mu or np.inf) / step) * step
-    mu = plan.weights
-    mu = np.where(_survivors(mu, max(0.9 * least, step)), mu.clip(max(least, step), most), 0)
-    return plan.with_weights(mu.round(MU_DECIMALS)).without_empty_spots()
+    def _aim_again(self, evaluation: Evaluation) -> bool:
+        """Optimises with each constraint's statistic set right by an evaluation. False if fewer misses are unlikely."""
+        config, doses = self.job.config, self.model.doses(self.mu) + self.correction
+        objective = self.model.objective.matching(evaluation.dvhs, doses, config.prescription.dose_gy)
+        self.model = evolve(self.model, objective=objective)
+        for run in range(RUNS_TO_A_RETRY):
+            self.job.progress("Optimising again", run, RUNS_TO_A_RETRY)
+            breaches = self._solve(min(config.iterations))  # few, since the correction ages as the weights move
+            if breaches.max() < -config.margin_percent / 2:
+                break
+        self.job.progress("Optimising again", 1, 1)
+        return bool(breaches[-1] <= 0 and (breaches > 0).sum() < self._misses(evaluation)[0])

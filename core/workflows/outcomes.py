@@ -2,6 +2,7 @@
 
 from attrs import frozen
 
+from steadybeam.core.values.case import Roi
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Dvhs, Evaluation, Prediction, Solution
@@ -32,7 +33,9 @@ class PlanResult:
     prediction: Prediction | None = None
     predicted_dvhs: Dvhs | None = None
     notes: tuple[str, ...] = ()  # all that a reader must be told, such as that the machine is generic
+    amended: tuple[Roi, ...] = ()  # what the plan relies on that the structure set lacks, or states otherwise
 
     @property
     def goals_met(self) -> bool:
-        return all(verdict.met for verdict in self.evaluation.verdicts)
+        """False if there are none."""
+        return bool(self.evaluation.verdicts) and all(verdict.met for verdict in self.evaluation.verdicts)

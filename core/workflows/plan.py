@@ -1,20 +1,21 @@
 """The three jobs on a patient: make a plan, evaluate one, and recompute one's dose."""
 
-import numpy as np
 from attrs import evolve
 
-from steadybeam.core.analysis.dvh import dvh, statistic
 from steadybeam.core.errors import require
+from steadybeam.core.optimisation.solver import check_solver
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Dvhs, Prediction
 from steadybeam.core.values.scene import Scene
+from steadybeam.core.workflows.amendments import amendments
 from steadybeam.core.workflows.doses import course_doses
 from steadybeam.core.workflows.hazards import check_plan, prepare_for
 from steadybeam.core.workflows.job import Job
-from steadybeam.core.workflows.notes import about_evaluation, about_inputs, about_solver
+from steadybeam.core.workflows.notes import about_amendments, about_evaluation, about_inputs, about_solver
 from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
+from steadybeam.core.workflows.prescribed import prescribed_gy
 from steadybeam.core.workflows.scene import labelled, prepare
 from steadybeam.core.workflows.verify import histograms, histograms_in_box, verify
 
@@ -22,7 +23,8 @@ from steadybeam.core.workflows.verify import histograms, histograms_in_box, veri
 def plan_case(job: Job, case: Case, prediction: Prediction | None = None) -> PlanResult:
     """A given `prediction` takes the place of the networks'."""
     job.clock.switch("start")
-    from steadybeam.core.workflows.optimise import make_plan  # loads torch, which the other jobs do without
+    check_solver(job.registry, job.config)
+    from steadybeam.core.workflows.optimise import Optimiser  # loads torch, which the other jobs do without
     from steadybeam.core.workflows.predict import predict
 
     job.clock.switch("read")
@@ -34,18 +36,18 @@ def plan_case(job: Job, case: Case, prediction: Prediction | None = None) -> Pla
     predicted_dvhs = _predicted_histograms(job, scene, prediction) if prediction else None
 
     job.clock.switch("optimise")
-    plan, runs, doubts = make_plan(job, scene, prediction)
+    optimiser = Optimiser.of(job, scene, prediction)
+    plan, evaluation = optimiser.evaluated()
 
-    job.clock.switch("monte_carlo")
-    evaluation = verify(job, scene, plan)
-
-    notes = [*about_evaluation(job, evaluation), *about_solver(runs), *about_inputs(job, scene), *doubts]
+    runs, amended = tuple(optimiser.runs), amendments(job, scene, plan)
+    notes = [*about_evaluation(job, evaluation, optimiser.limited), *about_solver(runs)]
+    notes += [*about_inputs(job, scene, job.config.goals), *optimiser.notes, *about_amendments(amended)]
     notes += prediction.notes if prediction else ()
-    return PlanResult(job, scene, plan, evaluation, runs, prediction, predicted_dvhs, tuple(notes))
+    return PlanResult(job, scene, plan, evaluation, runs, prediction, predicted_dvhs, tuple(notes), amended)
 
 
 def evaluate_plan(job: Job, case: Case, plan: Plan, prescription_given: bool) -> PlanResult:
-    """Goals in per cent refer to the given prescription, or else the plan's, or else the CTV's median dose."""
+    """Goals in per cent refer to the given prescription, or else the plan's for the CTV, or else its median dose."""
     scene, plan, notes = _prepare_for(job, case, plan, needs_target=True)
     prescription = job.config.prescription
     if prescription_given:
@@ -54,14 +56,8 @@ def evaluate_plan(job: Job, case: Case, plan: Plan, prescription_given: bool) ->
             f"The plan has {plan.fractions} fractions, not {prescription.fractions}. Give its own, or neither option.",
         )
     else:
-        (nominal,) = course_doses(job, scene, plan, percent=2)
-        median_gy = statistic(dvh(nominal.gy, scene.structures["ctv"]), prescription.normalise, np.nan)
-        require(median_gy > 0.01, "The plan gives the CTV no dose. Check that --roi ctv=NAME is this plan's target.")
-        if not plan.prescription_gy:
-            notes.append(
-                f"The plan states no prescription, so the CTV's {prescription.normalise}, {median_gy:.1f} Gy, is used."
-            )
-        prescription = evolve(prescription, dose_gy=plan.prescription_gy or median_gy, fractions=plan.fractions)
+        dose_gy, remarks = prescribed_gy(job, scene, plan)
+        prescription, notes = evolve(prescription, dose_gy=dose_gy, fractions=plan.fractions), notes + remarks
         job = evolve(job, config=evolve(job.config, prescription=prescription))
     evaluation = verify(job, scene, plan)
     return PlanResult(job, scene, plan, evaluation, notes=(*about_evaluation(job, evaluation), *notes))
@@ -83,7 +79,7 @@ def recompute(job: Job, case: Case, plan: Plan, per_beam: bool = False) -> DoseR
 def _prepare_for(job: Job, case: Case, plan: Plan, needs_target: bool) -> tuple[Scene, Plan, list[str]]:
     job.clock.switch("read")
     scene, plan = prepare_for(job, case, plan, needs_target)
-    notes = about_inputs(job, scene) + check_plan(job, scene, plan)
+    notes = about_inputs(job, scene, job.config.goals if needs_target else ()) + check_plan(job, scene, plan)
     job.clock.switch("monte_carlo")
     return scene, plan, notes
 
@@ -91,7 +87,6 @@ def _prepare_for(job: Job, case: Case, plan: Plan, needs_target: bool) -> tuple[
 def _check_settings(job: Job, scene: Scene, prediction: Prediction | None) -> None:
     """A mistyped ROI is found before the long work starts."""
     config = job.config
-    labelled(scene, (*config.objectives, *config.constraints, *config.checks))
     labelled(scene, config.mimic)
     require(
         config.mimic or not prediction, f"Preset '{config.preset}' mimics nothing, so it cannot use reference doses."

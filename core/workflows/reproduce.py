@@ -124,7 +124,7 @@ def _four_doses(automatic: Job, non_robust: Job, hand_written: Job, case: Case) 
     scene, prediction = mimicked.scene, mimicked.prediction
     assert prediction
     predicted = histograms_in_box(prediction.doses, scene, [role for role, _ in STATISTICS.values()])
-    plain, by_hand = (verify(automatic, scene, make_plan(each, scene)[0]) for each in (non_robust, hand_written))
+    plain, by_hand = (verify(automatic, scene, make_plan(each, scene)) for each in (non_robust, hand_written))
     doses = plain.doses, prediction.doses, mimicked.evaluation.doses, by_hand.doses
     dvhs = plain.dvhs, predicted, mimicked.evaluation.dvhs, by_hand.dvhs
     return Shown(scene, dict(zip(DOSES, doses, strict=True)), dict(zip(DOSES, dvhs, strict=True)), prediction.source)

@@ -5,22 +5,28 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from steadybeam.core.errors import SteadybeamError, require, unknown
-from steadybeam.core.values.case import Roi
+from steadybeam.core.values.case import DEVICES, Roi
 
 _LEFT = r"(l|lt|left|sx|sin|sinistr[oa]|g|gauche|li|links|izq|izquierd[oa])"
 _RIGHT = r"(r|rt|right|dx|destr[oa]|d|droite?|re|rechts|der|derech[oa])"
 _FEMUR = r"(fem(ur|ore|oral)?|hip|(testa|tete|caput) ?(femorale?|femoris|femore)|hue?ftkopf)( ?(head|hd|neck))*"
 # TG-263's names, and what clinics commonly write.
 ROLES = {
-    "ctv": r"ctv\w*|prostat[ae]?",
+    "ctv": r"ctv.*|prostat[ae]?",
     "bladder": r"(urinary ?)?bladder|vescica|vessie|vejiga|(harn)?blase|blaas",
     "rectum": r"rectum|rektum|retto|recto",
     "anal_canal": r"anal ?(canal|kanal)|canale? ?anale?|anus",
     "femur_left": rf"{_FEMUR} ?{_LEFT}|{_LEFT} ?{_FEMUR}",
     "femur_right": rf"{_FEMUR} ?{_RIGHT}|{_RIGHT} ?{_FEMUR}",
-    "external": r"external|body|outer ?contour|outline|patient",
+    "external": r"external|body|outer ?contour|(patient|body) ?(outline|contour)|outline|patient",
 }
-DERIVED = re.compile(r"\b(wall|prv|ptv|opt\w*|minus|sub|ring|overlap|ovl|bed|air|gas|balloon|spacer)")
+# After a name may come a number, a dose, or who or what drew it. Any other word makes it another region.
+_TAGS = r"( ?\d| ?c?gy| (dl|mbs|ai|auto|atlas|manual|md|new|old|copy|final|orig(inal)?|ct|mri?|full|whole|v))*"
+_PARTS = r"wall|prv|ptv|opt|minus|sub|ring|overlap|ovl|bed|air|gas|balloon|spacer|marker|seed|clip|fiducial"
+_OTHERS = r"[gc]tv|rect|blad|bowel|parot|cord|spinal|brain|skin|lung|heart"
+# A margin, a part or a difference: CTV+5, CTV_3mm, CTV_opt, CTV - Rectum.
+DERIVED = re.compile(rf"\+\s*\d|\d\s*[mc]m|(?<![a-z])({_PARTS})|-\s*({_OTHERS})", re.IGNORECASE)
+NEVER = ("MARKER", "ISOCENTER", *DEVICES)  # kinds of ROI that play no role by their name
 
 
 def find(rois: Sequence[Roi], name: str) -> Roi:
@@ -54,6 +60,13 @@ def assign(rois: Sequence[Roi], given: Mapping[str, Sequence[str]], ask: bool = 
     return {role: found for role, found in drawn.items() if found}
 
 
+def choices(rois: Sequence[Roi], given: Mapping[str, Sequence[str]]) -> str:
+    """A line that says which ROI plays each role."""
+    found = assign(rois, given, ask=False).items()
+    listed = (f"{role} = {' + '.join(repr(roi.name) for roi in each)}" for role, each in found)
+    return f"Roles: {', '.join(listed) or 'none'}."
+
+
 def no_target(rois: Sequence[Roi]) -> SteadybeamError:
     empty = "".join(f"The target '{roi.name}' is empty. " for roi in _candidates(rois, "ctv") if not roi.coverage)
     names = ", ".join(repr(roi.name) for roi in rois if roi.coverage) or "none has a volume"
@@ -63,8 +76,8 @@ def no_target(rois: Sequence[Roi]) -> SteadybeamError:
 def _candidates(rois: Sequence[Roi], role: str) -> list[Roi]:
     if role == "external" and (typed := [roi for roi in rois if roi.kind == "EXTERNAL"]):
         return typed
-    words = {roi: _words(roi.name) for roi in rois}
-    named = [r for r in rois if re.fullmatch(rf"({ROLES[role]})( .*|\d.*)?", words[r]) and not DERIVED.search(words[r])]
+    plain = [roi for roi in rois if roi.kind not in NEVER and not DERIVED.search(roi.name)]
+    named = [roi for roi in plain if re.fullmatch(f"({ROLES[role]}){_TAGS}", _words(roi.name))]
     return named or [roi for roi in rois if role == "ctv" and roi.kind == "CTV"]
 
 

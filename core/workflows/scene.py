@@ -1,63 +1,67 @@
-"""From a case as drawn to one that is ready for dose: roles, the medium, the dose grid, and structures on it."""
+"""From a case as drawn to one that is ready for dose: roles, the dose grid, structures on it, and the medium."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 from attrs import evolve
 
-from steadybeam.core.contracts.config import Config, MimicTerm
+from steadybeam.core.compute import thread_count
+from steadybeam.core.contracts.config import MimicTerm
 from steadybeam.core.errors import SteadybeamError, require, unknown
-from steadybeam.core.physics import medium
-from steadybeam.core.values.case import Case, Roi
+from steadybeam.core.limits import check_memory
+from steadybeam.core.patient.body import body_of
+from steadybeam.core.patient.materials import Materials, boluses_of, drawn_boluses
+from steadybeam.core.patient.medium import medium_of
+from steadybeam.core.patient.regions import around, union
+from steadybeam.core.patient.structures import RINGS, check_target, rings, structure_of
+from steadybeam.core.physics.frame import BeamFrame
+from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.plan import Beam, Plan
-from steadybeam.core.values.scene import Scene, Structure
+from steadybeam.core.values.scene import Contoured, Scene
 from steadybeam.core.workflows import roles
 from steadybeam.core.workflows.job import Job
 
-RINGS = {"ring_0_10": (0, 10), "ring_10_20": (10, 20)}  # mm from the CTV, inside the body
 Item = TypeVar("Item", Goal, MimicTerm)
+PENUMBRA_MM = 30.0  # how far beside its outermost spot a beam still has protons
+VOXEL_BYTES, THREAD_BYTES = 100, 16  # of memory at the peak of a run, for each voxel of the dose grid
 
 
-def prepare(job: Job, case: Case, needs_target: bool = True) -> Scene:
-    config, notes = job.config, list(case.notes)
-    rois = _with_overrides(case.rois, config)
-    assigned = roles.assign(rois, config.rois, ask=needs_target)
+def prepare(job: Job, case: Case, needs_target: bool = True, plan: Plan | None = None) -> Scene:
+    """The scene for the beams of a plan or, without one, for the configured beams."""
+    config, position = job.config, case.position or (plan.position if plan else "")
+    require(position, "The CT has no PatientPosition, so the beams cannot be placed. Export it with that attribute.")
+    assigned = roles.assign(case.rois, config.rois, ask=needs_target)
     if needs_target and "ctv" not in assigned:
-        raise roles.no_target(rois)
-    if "external" not in assigned:
-        assigned["external"] = [medium.derive_external(case.ct)]
-        notes.append("The case has no External ROI, so one was derived from the CT.")
-    regions = {role: _union(case.ct.grid, found) for role, found in assigned.items()}
-    external = regions["external"].coverage
-    assert external
-    spr = medium.stopping_powers(case.ct, job.calibration, external, rois)
-    lattice = case.ct.grid if isinstance(config.grid_mm, str) else case.ct.grid.respaced(config.grid_mm)
-    grid = lattice.covering(external.grid.bounds_mm)
-
-    alone = [found[0] for found in assigned.values() if len(found) == 1]
-    for roi in (roi for roi in rois if roi not in alone and roi.kind not in medium.KEPT):
-        label = roi.name
-        while label in (*regions, *roles.ROLES, *RINGS):
-            label += "'"
-        regions[label] = roi
-    structures = {label: found for label, roi in regions.items() if (found := _structure(roi, grid))}
-    if "ctv" in regions:
-        _check_target(regions["ctv"], structures, needs_target)
-    if "ctv" in structures:
-        structures |= _rings(structures["ctv"], structures["external"], grid)
+        raise roles.no_target(case.rois)
+    overrides = {roles.find(case.rois, name): override for name, override in config.overrides.items()}
+    materials = Materials.of(case.rois, overrides, assigned.get("external", []), job.calibration)
+    external, changes = body_of(case.ct, assigned.get("external", []))
+    assert external.coverage
+    regions = _regions(case, assigned, external)
+    drawn = _on_dose_grid(job, evolve(case, rois=materials.rois, position=position), regions, external.coverage)
+    if needs_target:
+        _check_needs(job, drawn, regions)
+    plan = plan or (beams(job, drawn) if needs_target else None)
+    boluses, unused = boluses_of(drawn.case, plan, materials)
+    medium = medium_of(
+        case.ct, job.calibration, external.coverage, materials, config, _reach(job, drawn, plan), boluses
+    )
+    notes = [*case.notes, *changes, *materials.notes, *unused]
     notes += [
-        f"{s.outside_percent:.0f} % of '{s.name}' lies outside the dose grid, and is left out of its statistics."
-        for s in structures.values()
-        if s.outside_percent >= 1
+        f"{s.outside_percent:.0f} % of '{s.name}' lies outside the body. It is judged on the part inside."
+        for s in drawn.structures.values()
+        if s.outside_percent > 0.5
     ]
-    return Scene(evolve(case, rois=rois), spr, grid, structures, tuple(notes))
+    added = [each.roi for each in medium.materials if case.structure_set and each.roi.number is None]
+    amended = tuple(dict.fromkeys([*materials.configured, *added, *([external] if changes else [])]))
+    return Scene(drawn.case, drawn.grid, drawn.structures, medium, tuple(notes), amended)
 
 
-def beams(job: Job, scene: Scene) -> Plan:
-    """The configured beams, with no spots yet."""
+def beams(job: Job, scene: Contoured) -> Plan:
+    """The configured beams, with no spots yet. Each refers to every bolus."""
     ctv, settings = scene.structures["ctv"], job.config
     centre_mm = np.average(scene.grid.points(ctv.voxels), 0, ctv.coverage).round(1)
     return Plan(
@@ -68,6 +72,7 @@ def beams(job: Job, scene: Scene) -> Plan:
                 beam.isocentre_mm or centre_mm,
                 name=f"B{number} G{beam.gantry_deg % 360:.0f}",
                 number=number,
+                boluses=drawn_boluses(scene.case),
             )
             for number, beam in enumerate(settings.beams, 1)
         ),
@@ -80,7 +85,7 @@ def beams(job: Job, scene: Scene) -> Plan:
     )
 
 
-def label_of(scene: Scene, name: str) -> str | None:
+def label_of(scene: Contoured, name: str) -> str | None:
     """The key of the structure that a role or an ROI's name stands for; None for a role that the case lacks."""
     if name.casefold() in (*roles.ROLES, *RINGS) and name.casefold() in scene.structures:
         same = [key for key, s in scene.structures.items() if s.name == name and name != name.casefold()]
@@ -101,67 +106,84 @@ def label_of(scene: Scene, name: str) -> str | None:
     return found[0] if found else None
 
 
-def labelled(scene: Scene, items: Iterable[Item]) -> list[tuple[str, Item]]:
-    """Goals or terms with their structures' keys, without those on roles that the case lacks."""
-    return [(label, item) for item in items if (label := label_of(scene, item.roi))]
+def required_label(scene: Contoured, name: str, user: str) -> str:
+    """The same, for a `user` of the ROI that cannot do without it."""
+    label = label_of(scene, name)
+    require(label, f"{user} needs '{name}', which no ROI in the body plays. Name one with --roi {name.lower()}=NAME.")
+    return str(label)
 
 
-def targets(job: Job, scene: Scene) -> list[str]:
+def labelled(scene: Contoured, items: Iterable[Item]) -> list[tuple[str, Item]]:
+    """Goals or terms with their structures' keys. Mimicking terms and a preset's goals may name an absent role."""
+
+    def label(item: Item) -> str | None:
+        if isinstance(item, Goal) and not item.optional:
+            return required_label(scene, item.roi, f"The goal '{item}'")
+        return label_of(scene, item.roi)
+
+    return [(found, item) for item in items if (found := label(item))]
+
+
+def targets(job: Job, scene: Contoured) -> list[str]:
     """The CTV, and every structure in which a goal asks for dose."""
     goals = labelled(scene, (*job.config.objectives, *job.config.constraints))
     return list(dict.fromkeys(["ctv", *(label for label, goal in goals if goal.at_least)]))
 
 
-def _with_overrides(rois: Sequence[Roi], config: Config) -> tuple[Roi, ...]:
-    given = {roles.find(rois, name): override for name, override in config.overrides.items()}
-    for roi in given:
-        require(roi.coverage, f"ROI '{roi.name}' has no volume, so it cannot take an override.")
-    return tuple(evolve(r, spr=given[r].spr, density_g_cc=given[r].density_g_cc) if r in given else r for r in rois)
+def _regions(case: Case, assigned: Mapping[str, Sequence[Roi]], external: Roi) -> dict[str, Roi]:
+    """By role, and then the other ROIs of the patient by name."""
+    regions = {role: union(case.ct.grid, found) for role, found in assigned.items() if role != "external"}
+    regions["external"] = external
+    alone = [found[0] for found in assigned.values() if len(found) == 1]
+    for roi in (roi for roi in case.rois if roi not in alone and roi.kind not in DEVICES):
+        label = roi.name
+        while label in (*regions, *roles.ROLES, *RINGS):
+            label += "'"
+        regions[label] = roi
+    return regions
 
 
-def _union(lattice: Grid, rois: Sequence[Roi]) -> Roi:
-    if len(rois) == 1:
-        return rois[0]
-    parts = [roi.coverage for roi in rois if roi.coverage]
-    grid = medium.around(lattice, [part.grid for part in parts])
-    coverage = np.max([part.within(grid).values for part in parts], 0)
-    return Roi(" + ".join(roi.name for roi in rois), Volume(grid, coverage))
-
-
-def _structure(roi: Roi, grid: Grid) -> Structure | None:
-    if not roi.coverage:
-        return None
-    box = grid.covering(roi.coverage.grid.bounds_mm)
-    coverage = roi.coverage.within(box).values
-    found = np.nonzero(coverage > 1e-3 * coverage.max())
-    index = np.array(found) + np.rint(grid.index(box.origin_mm)).astype(int)[:, None]
-    inside = ((index >= 0) & (index < np.array(grid.shape)[:, None])).all(0)
-    shares = coverage[found]
-    if not inside.any():
-        return None
-    voxels = np.ravel_multi_index(tuple(index[:, inside]), grid.shape)
-    return Structure(roi.name, voxels, shares[inside], grid.voxel_cc, float(100 * shares[~inside].sum() / shares.sum()))
-
-
-def _check_target(roi: Roi, structures: dict[str, Structure], needed: bool) -> None:
-    ctv = structures.get("ctv")
-    inside = ctv.coverage[np.isin(ctv.voxels, structures["external"].voxels)].sum() * ctv.voxel_cc if ctv else 0
-    require(
-        not needed or inside > 0.95 * roi.volume_cc,
-        f"The target '{roi.name}' lies outside the External ROI, where all is air. Check both contours.",
+def _on_dose_grid(job: Job, case: Case, regions: Mapping[str, Roi], external: Volume) -> Contoured:
+    grid_mm, ct = job.config.grid_mm, case.ct.grid
+    grid = ct.covering(external.grid.bounds_mm, None if isinstance(grid_mm, str) else grid_mm)
+    check_memory(
+        grid.size * (VOXEL_BYTES + THREAD_BYTES * thread_count()),
+        f"A dose grid of {grid.size:,} voxels",
+        "Use a larger grid_mm.",
     )
+    body = external.within(grid)
+    structures = {label: found for label, roi in regions.items() if (found := structure_of(roi, body))}
+    if "ctv" in structures:
+        structures |= rings(structures["ctv"], structures["external"], grid)
+    return Contoured(case, grid, structures)
 
 
-def _rings(ctv: Structure, external: Structure, grid: Grid) -> dict[str, Structure]:
-    distance, edge_mm = ctv.distance_mm(grid, 30).ravel(), min(grid.spacing_mm)
-    near = distance[external.voxels] < 30
-    voxels, body = external.voxels[near], external.coverage[near]
-    # Far from a curved surface, the nearest voxel centre lies about 0.2 voxels deeper than `distance_mm` allows for.
-    within = {mm: np.clip((mm - distance[voxels]) / edge_mm + 0.5 + 0.2, 0, 1) for mm in (10, 20)}
-    within[0] = ctv.on(grid).values.ravel()[voxels]
-    shares = {name: (within[outer] - within[inner]) * body for name, (inner, outer) in RINGS.items()}
-    return {
-        name: Structure(name, voxels[share > 1e-3], share[share > 1e-3], grid.voxel_cc)
-        for name, share in shares.items()
-        if (share > 1e-3).any()
-    }
+def _check_needs(job: Job, scene: Contoured, regions: Mapping[str, Roi]) -> None:
+    """A mistyped or unusable ROI is found before the long work starts."""
+    check_target(regions["ctv"], scene.structures.get("ctv"), scene.case.ct.grid)
+    for label, goal in labelled(scene, job.config.goals):
+        if goal.at_least and label in regions and label != "external":
+            check_target(regions[label], scene.structures[label], scene.case.ct.grid)
+    for name in job.config.spots.avoid:
+        required_label(scene, name, "spots.avoid")
+
+
+def _reach(job: Job, scene: Contoured, plan: Plan | None) -> Grid:
+    """A box around the beams' paths through the CT and the ROIs. Beams with no spots yet cover the targets."""
+    ct = scene.case.ct.grid
+    world = around(ct, [ct, *(roi.whole.grid for roi in scene.case.rois if roi.whole)])
+    coarse, shift_mm = world.respaced(10), max(np.linalg.norm(s.shift_mm) for s in job.config.scenarios.scenarios())
+    crossed = np.zeros(coarse.shape, bool)
+    for beam in plan.beams if plan else ():
+        frame = BeamFrame.of(beam, (plan and plan.position) or scene.case.position, job.machine.sad_mm)
+        if beam.spots:
+            xy_mm, margin_mm = np.concatenate([layer.xy_mm for layer in beam.layers]), shift_mm
+        else:
+            voxels = np.concatenate([scene.structures[label].voxels for label in targets(job, scene)])
+            xy_mm, margin_mm = (
+                frame.project(scene.grid.points(voxels))[:, :2],
+                2 * shift_mm + job.config.spots.margin_mm,
+            )
+        crossed |= frame.covers(coarse, xy_mm, float(margin_mm + PENUMBRA_MM))
+    paths = Volume(coarse, crossed).trimmed()
+    return world.covering(paths.grid.bounds_mm) if paths else world

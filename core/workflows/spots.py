@@ -15,7 +15,7 @@ from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.plan import Beam, Layer, Plan, ShifterSetting
 from steadybeam.core.values.scene import Scene
 from steadybeam.core.workflows.job import Job
-from steadybeam.core.workflows.scene import beams, label_of, targets
+from steadybeam.core.workflows.scene import beams, required_label, targets
 
 SPACING_SIGMAS = 1.1
 LAYER_SIGMAS = 1.7
@@ -27,8 +27,27 @@ def place_spots(job: Job, scene: Scene) -> Plan:
     plan = beams(job, scene)
     drawn = [scene.structures[label] for label in targets(job, scene)]
     points_mm = scene.grid.points(np.concatenate([s.voxels[s.coverage >= 0.3 * s.coverage.max()] for s in drawn]))
-    pairs = zip(plan.beams, job.config.beams, strict=True)
-    return evolve(plan, beams=tuple(parallel_map(lambda pair: _fill(job, scene, *pair, points_mm), pairs)))
+    parts = zip(plan.beams, job.config.beams, _in_fields(job, plan, points_mm), strict=True)
+    return evolve(plan, beams=tuple(parallel_map(lambda part: _fill(job, scene, *part), parts)))
+
+
+def _in_fields(job: Job, plan: Plan, points_mm: Array) -> list[Array]:
+    """The target's points within each beam's largest field. Only a beam with its own isocentre may leave some out."""
+    field_mm = np.array(job.machine.delivery.field_mm)
+    off_axis_mm = [
+        np.abs(BeamFrame.of(b, plan.position, job.machine.sad_mm).project(points_mm)[:, :2]) for b in plan.beams
+    ]
+    inside = [(mm <= field_mm / 2).all(1) for mm in off_axis_mm]
+    low, high = points_mm.min(0), points_mm.max(0)
+    cure = (
+        "the largest field of machine '{}', {:g} x {:g} mm. Give beams their own isocentres, so that each treats a "
+        "part: beams = [{{ gantry_deg = 0, isocentre_mm = [x, y, z] }}, ...]. The target lies from {} to {} mm."
+    ).format(job.machine.name, *field_mm, low.round().tolist(), high.round().tolist())
+    for beam, settings, within in zip(plan.beams, job.config.beams, inside, strict=True):
+        require(within.all() or settings.isocentre_mm, f"From beam {beam.number}, the target does not fit {cure}")
+        require(within.any(), f"From beam {beam.number}, none of the target lies in {cure}")
+    require(np.any(inside, 0).all(), f"For every beam, part of the target lies beyond {cure}")
+    return [points_mm[within] for within in inside]
 
 
 def _fill(job: Job, scene: Scene, beam: Beam, settings: BeamSettings, points_mm: Array) -> Beam:
@@ -39,7 +58,9 @@ def _fill(job: Job, scene: Scene, beam: Beam, settings: BeamSettings, points_mm:
     w_mm = depths.depth_mm.grid.centres(2)
     skin_w_mm = float(w_mm[(depths.depth_mm.values > 1).any((0, 1)).argmax()])
     gap = _gap_to_target(job, frame, target_mm, max(scene.grid.spacing_mm))
-    shifter = _shifter(job, beam, settings, np.quantile(target_mm[:, 2], [0.002, 0.998]), skin_w_mm)
+    delivery, clear_mm = job.machine.delivery, round(spots.air_gap_mm - skin_w_mm, 1)
+    shifter_mm = round(clear_mm + max(delivery.shifter_offset_mm, 0), 1)
+    shifter = _shifter(job, beam, settings, np.quantile(target_mm[:, 2], [0.002, 0.998]), shifter_mm)
     pencils = _ladder(job, shifter, gap.grid.bounds_mm[:, 2])
     require(pencils, f"Machine '{job.machine.name}' has no energy that stops in the target of beam {beam.number}.")
 
@@ -50,7 +71,7 @@ def _fill(job: Job, scene: Scene, beam: Beam, settings: BeamSettings, points_mm:
     check_size("spots", len(x) * len(y) * len(pencils) / 4)
     lattice_mm = np.stack(np.meshgrid(x, y), -1).round(2)
     lattice_mm[1::2] = lattice_mm[1::2, ::-1]  # scanned back and forth
-    xy_mm = lattice_mm.reshape(-1, 2)
+    xy_mm = lattice_mm[(np.abs(lattice_mm) <= np.divide(delivery.field_mm, 2)).all(-1)]
     free_mm = _free_depth_mm(job, scene, frame, xy_mm)
     layers = []
     for energy_mev, pencil in pencils.items():
@@ -59,7 +80,9 @@ def _fill(job: Job, scene: Scene, beam: Beam, settings: BeamSettings, points_mm:
         if keep.any():
             layers.append(Layer(energy_mev, xy_mm[keep], np.ones(keep.sum()), shifter))
     require(layers, f"No spot of beam {beam.number} can reach the target. Choose another angle, or avoid less.")
-    return evolve(beam, layers=tuple(layers))
+    parked_mm = None if delivery.snout_position_mm is None else max(delivery.snout_position_mm, clear_mm)
+    snout_mm = round(shifter_mm - delivery.shifter_offset_mm, 1) if shifter else parked_mm
+    return evolve(beam, layers=tuple(layers), snout_mm=snout_mm)
 
 
 def _gap_to_target(job: Job, frame: BeamFrame, target_mm: Array, voxel_mm: float) -> Volume:
@@ -77,10 +100,9 @@ def _gap_to_target(job: Job, frame: BeamFrame, target_mm: Array, voxel_mm: float
     return Volume(grid, (reach_mm - distance_transform_edt(empty, pitch_mm)).astype(np.float32))
 
 
-def _shifter(job: Job, beam: Beam, settings: BeamSettings, depths: Array, skin_w_mm: float) -> ShifterSetting | None:
+def _shifter(job: Job, beam: Beam, settings: BeamSettings, depths: Array, distance_mm: float) -> ShifterSetting | None:
     """The thinnest choice with which the machine reaches both ends of the target."""
     machine, wanted = job.machine, settings.range_shifter
-    distance_mm = round(job.config.spots.air_gap_mm - skin_w_mm, 1)
     known = sorted(machine.range_shifters, key=lambda shifter: shifter.wet_mm)
     words: dict[str, list[str | None]] = {"auto": [None, *(shifter.id for shifter in known)], "none": [None]}
     energies = _energies_mev(job)
@@ -126,7 +148,7 @@ def _ladder(job: Job, shifter: ShifterSetting | None, depths: Array) -> dict[flo
 def _free_depth_mm(job: Job, scene: Scene, frame: BeamFrame, xy_mm: Array) -> Array:
     """For each ray, the depth at which it meets a region that it must avoid."""
     free_mm, w_mm = np.full(len(xy_mm), np.inf), planes_mm(scene.spr.grid, frame)
-    for label in filter(None, (label_of(scene, name) for name in job.config.spots.avoid)):
+    for label in (required_label(scene, name, "spots.avoid") for name in job.config.spots.avoid):
         inside = along_rays(scene.structures[label].on(scene.grid), frame, xy_mm, w_mm) > 0.25
         free_mm = np.minimum(free_mm, np.where(inside, depths_mm(scene.spr, frame, xy_mm, w_mm), np.inf).min(1))
     return free_mm

@@ -13,7 +13,7 @@ from steadybeam.core.values.grid import Array, Grid
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Dvh, Dvhs, Evaluation, ScenarioDoses
 from steadybeam.core.values.scene import Scene, Structure
-from steadybeam.core.workflows.doses import as_beams_see, course_doses
+from steadybeam.core.workflows.doses import Stream, as_beams_see, course_doses
 from steadybeam.core.workflows.job import Job
 from steadybeam.core.workflows.scene import labelled
 
@@ -44,13 +44,14 @@ class Worst:
         return np.where([goal.at_least for _, goal in goals], np.negative(beyond), beyond)
 
 
-def verify(job: Job, scene: Scene, plan: Plan) -> Evaluation:
+def verify(job: Job, scene: Scene, plan: Plan, stream: int = Stream.VERIFY) -> Evaluation:
     config, scenarios = job.config, job.config.scenarios.scenarios()
     goals = labelled(scene, dict.fromkeys((*config.constraints, *config.checks)))
     worst = Worst(scene, config.prescription.dose_gy, goals)
     # After the nominal scenario come the harshest, so that the mild ones meet a worst case that they cannot pass.
     order = [0, *(1 + np.argsort(-np.linalg.norm(as_beams_see(job, plan)[1:], axis=1).round(), kind="stable"))]
-    doses = course_doses(job, scene, plan, tuple(scenarios[n] for n in order), let=True, suffices=worst.stands)
+    ordered = tuple(scenarios[number] for number in order)
+    doses = course_doses(job, scene, plan, ordered, stream=stream, let=True, suffices=worst.stands)
     nominal = next(doses)
     box = _irradiated(nominal, len(scenarios))
     kept, protons, percents = np.empty((len(order), *box.shape), np.float16), [0] * len(order), [0.0] * len(order)
@@ -60,7 +61,7 @@ def verify(job: Job, scene: Scene, plan: Plan) -> Evaluation:
             kept[number] = dose.volume.within(box).values
             worst.add(dose)
             protons[number], percents[number] = dose.protons, dose.uncertainty_percent
-            job.progress("Verifying", done, len(scenarios))
+            job.progress("Evaluating", done, len(scenarios))
             yield dose.gy
 
     found = histograms(each(), scene.structures)

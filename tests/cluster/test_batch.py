@@ -93,6 +93,19 @@ def test_bad_patients_lose_nothing_and_a_rerun_does_only_what_is_missing(cli, pa
     assert "files have changed" in redrawn.error and "damaged" in damaged.error
 
 
+def test_a_batch_that_the_first_release_began_goes_on(patients, tmp_path):
+    settings = SETTINGS | {"overrides": {"Bladder": {"spr": 1.1}}}
+    batch(patients, tmp_path / "out", settings, workers=1)
+    (path,) = (tmp_path / "out").rglob("inputs.json")
+    state = json.loads(path.read_text())
+    del state["settings"]["couch"], state["settings"]["retries"], state["settings"]["overrides"]["Bladder"]["off"]
+    path.write_text(json.dumps(state | {"settings": state["settings"] | {"ignored_wet_mm": 8.0}}))
+    for same in settings, settings | {"ignored_wet_mm": 8}:
+        assert batch(patients, tmp_path / "out", same, workers=1).outcomes[0].earlier
+    with pytest.raises(SteadybeamError, match=r"other settings \(ignored_wet_mm\)"):
+        batch(patients, tmp_path / "out", settings | {"ignored_wet_mm": 20}, workers=1)
+
+
 def test_a_cluster_that_loses_a_worker_gives_the_plans_of_one_process(cluster, patients, tmp_path):
     address, (_, victim, _) = cluster
     (patients / "0").mkdir()  # fails at once, which is the moment to kill a worker

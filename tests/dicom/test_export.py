@@ -13,6 +13,7 @@ from phantoms import one_layer, phantom, roi
 from steadybeam.adapters import dicom
 from steadybeam.adapters.api import gamma
 from steadybeam.adapters.dicom.export import decimal
+from steadybeam.adapters.dicom.structures_export import write_amended
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.physics.generic import generic_machine
 from steadybeam.core.values.case import Case
@@ -61,7 +62,11 @@ def test_dciodvfy_finds_no_error(exported, tmp_path, needs):
     needs(shutil.which("dciodvfy"), "dciodvfy")
     case = phantom()
     case = evolve(case, rois=[evolve(case.rois[0], name="Größe", spr=1.2), evolve(case.rois[1], coverage=None)])
-    export_all(tmp_path, dicom.write_case(tmp_path / "case", case))
+    export_all(tmp_path, written := dicom.write_case(tmp_path / "case", case))
+    for name, source in ("copied", written), ("traced", case):
+        write_amended(tmp_path / f"RS_{name}.dcm", source, [source.rois[0], phantom().rois[3]])
+    worn = evolve(varied_plan(), beams=tuple(evolve(beam, boluses=frozenset([1])) for beam in varied_plan().beams))
+    dicom.write_plan(tmp_path / "RP_bolus.dcm", worn, written, MACHINE)
     own_case = [tmp_path / "case" / name for name in ("CT.0001.dcm", "RS.dcm")]
     for path in [*exported.glob("*.dcm"), *tmp_path.glob("*.dcm"), *own_case]:
         run = subprocess.run(["dciodvfy", path], capture_output=True, text=True, errors="replace")

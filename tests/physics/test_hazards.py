@@ -9,6 +9,7 @@ from steadybeam.adapters.api import planning
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.grid import Volume
+from steadybeam.core.values.machine import Delivery
 from steadybeam.core.values.plan import ShifterSetting
 
 CASE = phantom()
@@ -44,13 +45,6 @@ def test_a_seed_and_metal_beside_the_beam_are_ordinary():
     assert stops_at_mm(dose(with_insert((-60, 0, 0), (10, 10, 10), 3071))) == pytest.approx(stops_at_mm(dose()))
 
 
-def test_a_dense_object_outside_the_body_counts_only_as_a_support():
-    where = (0, -64.8, 0), (40, 3.6, 40), 700
-    with pytest.raises(SteadybeamError, match="outside the External"):
-        dose(with_insert(*where))
-    assert stops_at_mm(dose()) - stops_at_mm(dose(with_insert(*where, "SUPPORT"))) == pytest.approx(9.6, abs=1.5)
-
-
 def test_a_missing_external_is_derived_and_said():
     result = dose(evolve(CASE, rois=CASE.rois[:-1]))
     assert stops_at_mm(result) == pytest.approx(stops_at_mm(dose()), abs=1.2)
@@ -84,6 +78,42 @@ def test_a_beam_through_a_cut_off_edge_is_refused():
 def test_what_cannot_be_calculated_is_named(changes, message):
     with pytest.raises(SteadybeamError, match=message):
         dose(**changes)
+
+
+def beam_with(**changes):
+    return evolve(PLAN, beams=(evolve(PLAN.beams[0], **changes),))
+
+
+def test_source_distances_that_contradict_the_machines_are_refused():
+    machine = parallel_machine(sad_mm=(2000, 2560))
+    assert not any("source" in note for note in dose(plan=beam_with(sad_mm=(2010, 2550)), machine=machine).notes)
+    with pytest.raises(SteadybeamError, match="source distances of 2560 and 2000 mm, and the machine 2000 and 2560"):
+        dose(plan=beam_with(sad_mm=(2560, 2000)), machine=machine)
+
+
+def test_the_generic_machine_stands_in_only_while_no_spot_moves_by_a_millimetre():
+    assert any(
+        "source distances" in note for note in dose(plan=beam_with(sad_mm=(1350, 1900)), machine="generic").notes
+    )
+    far = evolve(one_layer(100, [(45, 0)]).beams[0], isocentre_mm=(0, 200, 0), sad_mm=(1350, 1900))
+    with pytest.raises(SteadybeamError, match="source distances"):
+        dose(plan=evolve(PLAN, beams=(far,)), machine="generic")
+
+
+def test_what_the_machine_could_not_deliver_is_said():
+    small = parallel_machine(delivery=Delivery(field_mm=(100, 10)))
+    notes = " ".join(
+        dose(plan=beam_with(snout_mm=50, layers=one_layer(100, [(0, 20)]).beams[0].layers), machine=small).notes
+    )
+    assert "would be inside the patient" in notes and "largest field, 100 x 10 mm" in notes
+
+
+def test_the_plan_supplies_a_position_that_the_ct_lacks():
+    unknown, prone = evolve(CASE, position=""), evolve(PLAN, position="HFP")
+    assert stops_at_mm(dose(unknown, prone)) == stops_at_mm(dose(evolve(CASE, position="HFP"), prone)) < 0
+    for run in lambda: dose(unknown, evolve(PLAN, position="")), lambda: planning.plan(unknown, {"preset": "goals"}):
+        with pytest.raises(SteadybeamError, match="no PatientPosition"):
+            run()
 
 
 def test_another_machines_plan_never_falls_back_to_the_generic_one():

@@ -91,6 +91,38 @@ def test_bad_input_names_its_cause_and_writes_nothing(cli, given, tmp_path, opti
     assert code == 2 and message in error and not list(tmp_path.iterdir())
 
 
+def test_no_file_that_was_given_is_ignored(cli, given, tmp_path):
+    for name, text in {"empty": "# nothing yet\n", "more": 'checks = ["femur_left: mean <= 9 Gy"]'}.items():
+        (tmp_path / name).write_text(text)
+    for command, options, message in [
+        ("plan", ("--config", tmp_path / "empty"), "is empty"),
+        ("plan", ("--config", ""), "was given nothing"),
+        ("plan", ("--config", tmp_path / "more", "--config", given[2]), "needs 'femur_left'"),
+        ("plan", ("--machine", ""), "--machine is empty"),
+        ("evaluate", ("--plan", "a.dcm", "--plan", "b.dcm"), "--plan was given 2 times"),
+        ("dose", ("--plan", "a.dcm", "--plan", "b.dcm"), "--plan was given 2 times"),
+    ]:
+        code, _, error = cli(command, given[0], "--out", tmp_path / "out", *options)
+        assert code == 2 and message in error and not (tmp_path / "out").exists()
+
+
+def test_roles_and_materials_are_shown_and_a_pencil_beam_verifies_nothing(cli, given, tmp_path):
+    options = "--set", "overrides.Bladder.spr=1.04", "--set", "engine=pencil-beam"
+    _, said, _ = cli("plan", *given, "--out", tmp_path, *options)
+    page, listed = (tmp_path / "report.html").read_text(), "with a stopping-power ratio of 1.04"
+    assert "ctv = 'CTV', bladder = 'Bladder', rectum = 'Rectum', external = 'Body'" in said
+    assert listed in said and listed in page and summary_in(tmp_path)["materials"][0]["spr"] == 1.04
+    assert summary_in(tmp_path)["goals_met"] and "with no Monte Carlo check" in page
+    assert not any(words in text for words in ("verified", "0.00 %") for text in (said, page))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_a_grid_too_fine_for_the_memory_is_refused(given, tmp_path):
+    command = [Path(sys.executable).with_name("steadybeam"), "plan", *given, "--out", tmp_path, "--set", "grid_mm=0.25"]
+    done = subprocess.run(["sh", "-c", 'ulimit -v 8000000; exec "$@"', "sh", *command], capture_output=True, text=True)
+    assert done.returncode == 2 and "Use a larger grid_mm" in done.stderr and "Traceback" not in done.stderr
+
+
 def test_an_empty_target_and_a_folder_with_no_ct(cli, given, tmp_path):
     case = phantom()
     write_case(tmp_path / "case", evolve(case, rois=(evolve(case.rois[0], coverage=None), *case.rois[1:])))
@@ -139,3 +171,20 @@ def test_the_default_preset_meets_its_bars_on_a_real_pelvis(cli, data, tmp_path)
     ctv = summary["metrics"]["ctv"]
     assert ctv["D98"]["min"] >= 74 and ctv["D2"]["max"] <= 79.5 and summary["goals_met"]
     assert summary["evaluation"]["scenarios"] == 45 and summary["predicted"]["ctv"]["D98"]["min"] > 73
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "gy", "angles"),
+    [("neck-034", "CTV_7000", 70, (50, 180, 310)), ("lung-113", "GTV", 60, (90, 180))],
+)
+def test_a_real_neck_and_lung_get_the_dose_that_their_reports_state(cli, data, tmp_path, name, target, gy, angles):
+    """On four threads, coarsely. The exported plan is recomputed from the files, with other random numbers."""
+    beams = ", ".join(f"{{gantry_deg={angle}}}" for angle in angles)
+    settings = [f"beams=[{beams}]", "grid_mm=4", "scenarios.list=[{}]", "spots.spacing_mm=8", "accuracy.percent=1"]
+    options = [data / name, f"--roi=ctv={target}", "--threads=4", *(f"--set={each}" for each in settings)]
+    course = "--preset=goals", f"--prescription={gy}", f"--fractions={gy // 2}"
+    assert cli("plan", *options, *course, "--out", tmp_path / "plan")[0] == 0
+    assert cli("dose", *options, "--set=seed=5", "--plan", tmp_path / "plan/RP.dcm", "--out", tmp_path / "dose")[0] == 0
+    made, again = summary_in(tmp_path / "plan"), summary_in(tmp_path / "dose")
+    assert made["goals_met"] and again["metrics"]["ctv"]["D50"]["nominal"] == pytest.approx(gy, rel=0.005)
+    assert again["metrics"]["ctv"]["D98"] == pytest.approx(made["metrics"]["ctv"]["D98"], rel=0.007)

@@ -4,14 +4,19 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from attrs import evolve
+from attrs import evolve, frozen
 from phantoms import QUICK, ball, phantom, roi
 
 from steadybeam.adapters.api import planning
 from steadybeam.core.analysis.dvh import metrics
+from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.physics.generic import generic_machine
+from steadybeam.core.values.grid import Volume
 from steadybeam.core.values.results import Prediction, ScenarioDoses
+from steadybeam.core.workflows.optimise import Optimiser
+from steadybeam.core.workflows.scene import prepare
+from steadybeam.plugins.engines import PencilBeam
 from steadybeam.plugins.losses import DoseVolume
 
 CASE = phantom()
@@ -127,6 +132,8 @@ def test_spots_avoid_a_region():
         ({"extra_constraints": ["ctv: D50 <= 60 Gy"]}, "infeasible or contradict"),
         ({"linear": [{"name": "beam-mu", "min_mu": 9}, {"name": "beam-mu", "max_mu": 5}]}, "infeasible"),
         ({"extra_objectives": ["rectun: mean <= 5 Gy"]}, "Unknown ROI 'rectun'"),
+        ({"extra_objectives": ["femur_left: mean <= 5 Gy"]}, "The goal 'femur_left: mean <= 5 Gy' needs"),
+        ({"spots": {"avoid": ["anal_canal"]}}, "spots.avoid needs 'anal_canal'"),
         ({"beams": [{"gantry_deg": 0, "range_shifter": "none"}], "rois": {"ctv": "Bladder"}}, "out of reach"),
     ],
 )
@@ -135,7 +142,55 @@ def test_what_cannot_be_planned_gives_no_plan(settings, message):
         plan(**settings)
 
 
+def test_only_a_presets_goal_is_left_out_and_no_goals_are_not_met():
+    bare = evolve(CASE, rois=(CASE.rois[0], evolve(CASE.rois[1], coverage=None), CASE.rois[3]))
+    assert any("No ROI plays bladder or rectum" in note for note in plan(bare, preset="prostate-goals").notes)
+    for own in "rectum: D0.03cc <= 105 %", "Rectum: mean <= 9 Gy":  # the preset's own words, and an empty ROI
+        with pytest.raises(SteadybeamError, match="which no ROI in the body plays"):
+            plan(bare, preset="prostate-goals", extra_constraints=[own])
+    assert not plan(constraints=[], iterations=[5]).goals_met
+
+
 def test_a_nan_from_a_plugin_names_it(monkeypatch):
     monkeypatch.setattr(DoseVolume, "__call__", lambda self, dose, *_: dose.sum(1) * np.nan)
     with pytest.raises(SteadybeamError, match="'dose-volume' on ctv returned NaN"):
         plan()
+
+
+@frozen
+class Twin(PencilBeam):
+    """The optimiser's engine under another name, so that a correction is made."""
+
+
+@frozen
+class Blotchy(PencilBeam):
+    """Gives every other voxel 1.5 % more, which a smoothed correction cannot follow."""
+
+    def doses(self, request):
+        chequer = 1 + 0.015 * (-1.0) ** np.indices(request.grid.shape).sum(0)
+        return (evolve(dose, gy=dose.gy * chequer) for dose in super().doses(request))
+
+
+REGISTRY = Registry.discover().adding("engine", "twin", Twin).adding("engine", "blotchy", Blotchy)
+
+
+def test_with_one_engine_on_both_sides_the_correction_is_zero_even_at_the_skin():
+    job = planning.make_job(FAST | {"engine": "twin", "beams": [{"gantry_deg": 30}]}, registry=REGISTRY)
+    body = ball(CASE.ct.grid, (0, 0, 0), 48)
+    rois = [roi("CTV", CASE.ct.grid, ball(CASE.ct.grid, (24, -27, 0), 12), "CTV"), roi("Body", CASE.ct.grid, body)]
+    optimiser = Optimiser.of(job, prepare(job, evolve(CASE, ct=Volume(CASE.ct.grid, 1000 * body - 1000), rois=rois)))
+    optimiser.correct(0, 1)
+    assert np.abs(optimiser.correction).max() < 0.01
+
+
+def test_a_narrow_miss_is_optimised_away():
+    settings = FAST | {
+        "engine": "blotchy",
+        "constraints": ["ctv: D98 >= 95 %"],
+        "objectives": ["external: mean <= 0 %"],
+    }
+    settings |= {"margin_percent": 0.2}
+    first, mended = (planning.plan(CASE, settings | {"retries": n}, registry=REGISTRY) for n in (0, 3))
+    assert 93 < first.evaluation.verdicts[0].value < 95 and not first.goals_met
+    assert mended.goals_met and len(mended.runs) > len(first.runs)
+    assert gy(mended, "ctv", "D50") == pytest.approx(77, abs=0.05)

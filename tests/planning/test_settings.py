@@ -87,6 +87,8 @@ def test_extra_adds_to_the_presets_list_and_a_plain_key_replaces_it():
     goal, usual = Goal.parse("rectum: mean <= 20 Gy"), configured().constraints
     assert configured(f"extra_constraints={goal}").constraints == (*usual, goal)
     assert configured(f"constraints={goal}").constraints == (goal,)
+    assert configured(f"extra_constraints={goal}", "constraints=[]").constraints == ()
+    assert configure(REGISTRY, {"extra_constraints": [str(goal)], "constraints": []}).constraints == (goal,)
 
 
 def test_the_published_scenarios():
@@ -108,6 +110,22 @@ def test_roles_by_common_names():
     assert [name for (name,) in found.values()] == [
         "CTV_7700", "Vescica", "RECTUM", "Femur_Head_L", "Rt femoral head", "BODY",
     ]  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["Prostate markers", "Prostate_SV", "Bladder neck", "Rectum+3", "Rectum 5mm", "Bladder-CTV", "Body-PTV", "CTV+5",
+     "CTV - Rectum", "CTV_opt", "External carotid", "Femur L prosthesis", "Patient tattoo"],
+)  # fmt: skip
+def test_a_part_a_margin_or_another_thing_plays_no_role(name):
+    assert roles(name) == {}
+
+
+def test_a_part_beside_the_whole_is_no_rival():
+    assert roles("Prostate markers", "Prostate", "Bladder neck", "Bladder 1") == {
+        "ctv": ["Prostate"],
+        "bladder": ["Bladder 1"],
+    }
 
 
 def test_two_candidates_are_a_question_until_one_is_named():

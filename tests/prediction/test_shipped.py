@@ -99,8 +99,9 @@ def test_rare_prostates_are_accepted_with_a_note(prostate_cc):
     ],
 )
 def test_what_is_far_from_the_training_is_refused(patient, settings, cause):
+    longer = patient.ct.within(patient.ct.grid.part((0, 0, -2), patient.ct.grid.shape), -1000)  # holds the femurs whole
     with pytest.raises(SteadybeamError, match=f"far from.*{cause}.*prostate-goals"):
-        training.predict(patient, settings)
+        training.predict(evolve(patient, ct=longer), settings)
 
 
 def test_another_site_is_refused():

@@ -177,11 +177,29 @@ def test_every_printed_page_names_the_patient_and_nothing_is_cut_off(show, html,
     assert page.evaluate("document.documentElement.scrollWidth") <= 680
 
 
+def test_the_stopping_power_view_shows_water_and_bone(show, html):
+    page = show(html)
+    choose(page, "spr")
+    found = {}
+    for across in np.linspace(0.7, 0.84, 15):
+        x_mm, _, _ = click(page, "axial", across, 0.52)
+        found[x_mm] = readout(page)[0]
+    rod, water = ([spr for x_mm, spr in found.items() if low < x_mm < high] for low, high in ((48, 56), (60, 80)))
+    assert rod and rod == pytest.approx([1.34] * len(rod), abs=0.01)  # 700 HU, by the generic calibration
+    assert water and water == pytest.approx([1] * len(water), abs=0.01)
+
+
 def test_a_plan_that_was_only_evaluated_shows_what_it_has(show, result):
     nominal = evolve(result.evaluation.nominal, let_kev_um=None)
     evaluation = evolve(result.evaluation, nominal=nominal, verdicts=())
     page = show(plan_report(evolve(result, evaluation=evaluation, runs=(), prediction=None, predicted_dvhs=None)))
-    assert page.locator(".tabs span").all_inner_texts() == ["Planned", "Worst case", "Lowest", "Highest"]
+    assert page.locator(".tabs span").all_inner_texts() == [
+        "Planned",
+        "Worst case",
+        "Lowest",
+        "Highest",
+        "Stopping power",
+    ]
     assert "not judged" in page.inner_text("#verdict") and not page.locator("#convergence").count()
 
 

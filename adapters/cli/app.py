@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into messages."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -23,10 +24,15 @@ app.add_typer(plugins.app, name="plugins")
 
 
 def run() -> None:
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show must not end the run
     try:
         app()
     except (SteadybeamError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except MemoryError:
+        print("Error: Out of memory. Use a larger grid_mm, or fewer scenarios. Nothing was saved.", file=sys.stderr)
         sys.exit(2)
     except SystemExit as stop:
         if stop.code == 130:

@@ -28,7 +28,7 @@ Threads = Annotated[int | None, typer.Option(help="By default all cores.")]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a running dask scheduler.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Patients at once. With 1, no cluster is started.")]
 ConfigFile = Annotated[
-    list[Path] | None, typer.Option("--config", help="A TOML file of settings. Repeat it to add more.")
+    list[Path] | None, typer.Option("--config", metavar="FILE", help="Settings in TOML. May be repeated.")
 ]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Changes one setting.")]
 

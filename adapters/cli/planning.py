@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
 
 app = typer.Typer()
-PlanFile = Annotated[list[Path], typer.Option("--plan", help="An RT Ion Plan.")]
+PlanFile = Annotated[list[Path], typer.Option("--plan", metavar="FILE", help="An RT Ion Plan.")]
 Engine = Annotated[str | None, typer.Option(help="By default mc-lite.")]
 Protons = Annotated[float | None, typer.Option(metavar="N", help="Primaries to run, in place of an uncertainty.")]
 SHOWN = {"ctv": ("D98", "D50", "D2"), "bladder": ("D10",), "rectum": ("D10",), "external": ("D0.03cc",)}

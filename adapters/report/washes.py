@@ -79,7 +79,7 @@ def washes_of(result: PlanResult) -> list[Wash]:
         about = f"Dose-averaged LET in the nominal scenario, where the dose is {LET_CUT_OFF_PERCENT} % or more."
         bands = tuple(Band(least, colour, f"{least:g}") for least, colour in LET_BANDS.items())
         washes.append(Wash("let", "LET", about, bands, let, unit="keV/µm", smooth=False, printed=True))
-    about = "Stopping-power ratio to water, as the engines saw it in the body and near the beams. What is clear is air."
+    about = "Stopping-power ratio to water, as the engines saw it, over the irradiated length. Air has no colour."
     bands = tuple(Band(least, colour, f"{least:g}") for least, colour in SPR_BANDS.items())
     return [
         *washes,

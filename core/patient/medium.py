@@ -36,7 +36,7 @@ def medium_of(
     """
     worn = {roi for group in boluses.values() for roi in group}
     applied = [each for each in materials.applied if each.roi.kind != "BOLUS" or each.roi in worn]
-    models = [each.roi for each in applied if outside.is_couch(each.roi)]
+    models = [each.roi for each in applied if outside.is_couch(each.roi) and (each.spr or 0) > 2 * AIR_SPR]
     if config.couch == "ct":
         applied, models = [each for each in applied if each.roi not in models], []
     stated = {each.roi for each in materials.applied}

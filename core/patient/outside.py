@@ -15,7 +15,7 @@ from steadybeam.core.values.grid import Array, Grid, Volume
 AIR_HU = (-1000, -970)  # where a scanner may put it
 ABOVE_AIR_HU = 30  # of the mean over `SMOOTHING_MM`; foam is denser, and noise and streaks in air are not
 SMOOTHING_MM = 5.0
-COUCH = re.compile(r"couch|table|tabl?etop|tisch|liege|lettino|tavolo|mesa|camilla|tafel", re.IGNORECASE)
+COUCH = re.compile(r"couch|(?<![a-z])(table|tisch|liege|lettino|tavolo|mesa|camilla|tafel)", re.IGNORECASE)
 ON_THE_COUCH = re.compile(r"board|rest|mask|masque|cushion|pillow|bag|overlay|plate|insert|frame", re.IGNORECASE)
 LAYER_MM = 1.0  # water-equivalent; less is blur
 # A layer above a couch model may be the CT's couch if it spans this share of the model's width...

@@ -63,7 +63,7 @@ def _check_entry(job: Job, scene: Scene, beam: Beam, paths: Paths) -> None:
     rays, first = np.arange(len(hu))[:, None], np.isfinite(hu).argmax(1)[:, None]
     edge = rays, np.minimum(first + np.arange(2), len(paths.w_mm) - 1)
     seen = job.calibration.ratio(np.where(np.isfinite(hu[edge]), hu[edge], -1000))
-    cut = (np.minimum(paths.spr[edge], seen) > TISSUE_SPR).any(1) & (paths.depth_mm[rays, first - 1][:, 0] < 1)
+    cut = (np.minimum(paths.spr[edge], seen) > TISSUE_SPR).any(1) & (paths.spr[rays, first - 1][:, 0] < 0.1)
     require(
         cut.mean() < 0.02,
         f"Beam {beam.number} enters through a cut-off edge of the CT, so the tissue before it is unknown. "

@@ -58,4 +58,4 @@ def about_solver(runs: Sequence[Solution]) -> list[str]:
 
 def about_amendments(rois: Sequence[Roi]) -> list[str]:
     names = ", ".join(f"'{roi.name}'" for roi in rois)
-    return [f"The plan relies on {names} as RS.dcm has them. Import that structure set with it."] if rois else []
+    return [f"The plan needs RS.dcm, a structure set that adds or changes {names}."] if rois else []

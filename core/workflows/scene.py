@@ -26,7 +26,7 @@ from steadybeam.core.workflows.job import Job
 
 Item = TypeVar("Item", Goal, MimicTerm)
 PENUMBRA_MM = 30.0  # how far beside its outermost spot a beam still has protons
-VOXEL_BYTES, THREAD_BYTES = 100, 16  # of memory at the peak of a run, for each voxel of the dose grid
+VOXEL_BYTES, THREAD_BYTES = 80, 8  # of memory at the peak of a run, for each voxel of the dose grid
 
 
 def prepare(job: Job, case: Case, needs_target: bool = True, plan: Plan | None = None) -> Scene:
@@ -149,7 +149,7 @@ def _on_dose_grid(job: Job, case: Case, regions: Mapping[str, Roi], external: Vo
     check_memory(
         grid.size * (VOXEL_BYTES + THREAD_BYTES * thread_count()),
         f"A dose grid of {grid.size:,} voxels",
-        "Use a larger grid_mm.",
+        "Use a larger grid_mm, or fewer threads.",
     )
     body = external.within(grid)
     structures = {label: found for label, roi in regions.items() if (found := structure_of(roi, body))}
@@ -172,18 +172,15 @@ def _reach(job: Job, scene: Contoured, plan: Plan | None) -> Grid:
     """A box around the beams' paths through the CT and the ROIs. Beams with no spots yet cover the targets."""
     ct = scene.case.ct.grid
     world = around(ct, [ct, *(roi.whole.grid for roi in scene.case.rois if roi.whole)])
-    coarse, shift_mm = world.respaced(10), max(np.linalg.norm(s.shift_mm) for s in job.config.scenarios.scenarios())
-    crossed = np.zeros(coarse.shape, bool)
-    for beam in plan.beams if plan else ():
-        frame = BeamFrame.of(beam, (plan and plan.position) or scene.case.position, job.machine.sad_mm)
-        if beam.spots:
-            xy_mm, margin_mm = np.concatenate([layer.xy_mm for layer in beam.layers]), shift_mm
-        else:
-            voxels = np.concatenate([scene.structures[label].voxels for label in targets(job, scene)])
-            xy_mm, margin_mm = (
-                frame.project(scene.grid.points(voxels))[:, :2],
-                2 * shift_mm + job.config.spots.margin_mm,
-            )
-        crossed |= frame.covers(coarse, xy_mm, float(margin_mm + PENUMBRA_MM))
-    paths = Volume(coarse, crossed).trimmed()
+    if not plan:
+        return world
+    shift_mm = max(float(np.linalg.norm(scenario.shift_mm)) for scenario in job.config.scenarios.scenarios())
+    margin_mm = PENUMBRA_MM + (shift_mm if plan.spots else 2 * shift_mm + job.config.spots.margin_mm)
+    voxels = [] if plan.spots else [scene.structures[label].voxels for label in targets(job, scene)]
+    coarse, crossed = world.respaced(10), []
+    for beam in plan.beams:
+        frame = BeamFrame.of(beam, plan.position, job.machine.sad_mm)
+        aims = [layer.xy_mm for layer in beam.layers] + [frame.project(scene.grid.points(v))[:, :2] for v in voxels]
+        crossed += [frame.covers(coarse, np.concatenate(aims), margin_mm)] if beam.spots or voxels else []
+    paths = Volume(coarse, np.any(crossed, 0)).trimmed()
     return world.covering(paths.grid.bounds_mm) if paths else world

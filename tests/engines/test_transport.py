@@ -159,3 +159,20 @@ def test_a_focus_that_the_plan_does_not_treat_gives_way_to_the_high_dose(centre_
     )
     assert (found.protons, found.uncertainty_percent) == (plain.protons, plain.uncertainty_percent)
     assert 0.1 < found.uncertainty_percent <= 2
+
+
+@pytest.mark.parametrize("gantry_deg", [0, 25, 205])
+def test_thin_matter_far_before_the_dose_grid_slows_only_the_protons_that_cross_it(gantry_deg):
+    """A sheet of 1.5 mm covers half of the field, 100 mm before the water."""
+    wide, side = Grid((-159, -179, -59), (2, 2, 2), (160, 180, 60)), np.sign(np.cos(np.radians(gantry_deg)))
+    slope = np.tan(np.radians(gantry_deg))
+    bare = box(wide, (0, 0, 0), (60, 60, 60))
+    sheet = 0.75 * box(wide, (side * 161 * slope + 40, -side * 161, 0), (40, 1, 60))
+
+    def mev(spr, x_mm):
+        gy = dose(McLite(), one_layer(90, [(side * x_mm, 0)], gantry_deg), Volume(wide, spr + 0.001)).gy
+        return gy.sum(dtype=float) * 8 / water.GY_PER_MEV_MM3
+
+    lost_mev = [mev(bare, x_mm) - mev(bare + sheet, x_mm) for x_mm in (-15, 15)]
+    path_mm = 1.5 / abs(np.cos(np.radians(gantry_deg)))
+    assert lost_mev == pytest.approx([0, 0.789 * path_mm], abs=0.2)  # PSTAR: 0.789 MeV/mm at 90 MeV

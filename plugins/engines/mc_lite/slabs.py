@@ -11,11 +11,13 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.core.physics.frame import BeamFrame
+from steadybeam.core.physics.rays import depths_mm, planes_mm
 from steadybeam.core.physics.water import AIR_SPR
 from steadybeam.core.values.grid import Array, Grid, Volume
 
 F = np.float32
 THICKEST_MM = 3.01
+THIN_MM = 3.0  # water-equivalent; it scatters so little that it does not matter where along a ray it lies
 SPR_UNIT = AIR_SPR / 5  # sixteen bits keep the medium in the cache
 
 
@@ -53,7 +55,7 @@ class Slabs:
     corner_mm: Array
 
     @classmethod
-    def of(cls, spr: Volume, grid: Grid, frame: BeamFrame) -> Self:
+    def of(cls, spr: Volume, grid: Grid, frame: BeamFrame, spots_mm: Array) -> Self:
         along = int(np.abs(frame.axes[2]).argmax())
         order, sign = [*(axis for axis in range(3) if axis != along), along], np.sign(frame.axes[2, along])
         turn = np.eye(3)[order] * [[1], [1], [sign]]
@@ -62,11 +64,19 @@ class Slabs:
         low, high = (spr.grid.bounds_mm[:, along] - grid.bounds_mm[0, along]) / thickness_mm
         numbers = np.arange(math.floor(low + 1e-4), math.ceil(high - 1e-4))[:: int(sign)]
         centres_mm = grid.bounds_mm[0, along] + (numbers + 0.5) * thickness_mm
-        corner_mm = grid.bounds_mm[0].copy()
-        corner_mm[along] = centres_mm[0] - sign * thickness_mm / 2
-
         slope = frame.axes[2, order[:2]] / frame.axes[2, along]
-        values = _mean_along_beam(spr, order, centres_mm, thickness_mm, slope)
+        ratios = _mean_along_beam(spr, order, centres_mm, thickness_mm, slope)
+
+        # Slabs before the dose grid that hold little more than clothes are not worth a step each: the last takes it all.
+        starts_mm = sign * np.append(_surface_mm(spr, frame, spots_mm)[:, along], grid.bounds_mm[:, along])
+        first = max(int((sign * centres_mm + thickness_mm / 2 <= starts_mm.min()).sum()) - 1, 0)
+        for ratio, centre_mm in zip(ratios[:first], centres_mm, strict=False):
+            shift = slope * (centre_mm - centres_mm[first]) / np.array(spr.grid.spacing_mm)[order[:2]]
+            _add_shifted(ratios[first], (ratio - F(AIR_SPR)).clip(0)[1:-1, 1:-1], shift)
+        values = np.asarray(ratios[first:].clip(AIR_SPR, 65535 * SPR_UNIT) / F(SPR_UNIT) + F(0.5), np.uint16)
+
+        corner_mm = grid.bounds_mm[0].copy()
+        corner_mm[along] = centres_mm[first] - sign * thickness_mm / 2
         strides = np.array([grid.shape[1] * grid.shape[2], grid.shape[2], 1])[order]
         stack = Stack(
             F(thickness_mm),
@@ -75,7 +85,7 @@ class Slabs:
             np.int32(values[0].size),
             _lattice(spr.grid.part([-1] * 3, np.add(spr.grid.shape, 1)), corner_mm, order, (values.shape[2], 1)),
             _lattice(grid, corner_mm, order, strides[:2]),
-            F((numbers[0] + 0.5) / cuts),
+            F((numbers[first] + 0.5) / cuts),
             F(sign / cuts),
             F(grid.shape[along]),
             np.int32(strides[2]),
@@ -103,8 +113,20 @@ def _mean_along_beam(spr: Volume, order: list[int], centres_mm: Array, thickness
             for side in (-1, 1)
         )
         for k in np.flatnonzero(high - low > 1e-6):
-            shift = np.rint(slope * (low[k] + high[k]) / 2 / spacing_mm[:2]).astype(int)
-            start, stop = np.maximum(shift, 0), planes.shape[1:] + np.minimum(shift, 0)
-            part = planes[k][tuple(map(slice, start, stop))]
-            slab[tuple(map(slice, start - shift + 1, stop - shift + 1))] += F((high[k] - low[k]) / thickness_mm) * part
-    return np.asarray(values.clip(AIR_SPR, 65535 * SPR_UNIT) / F(SPR_UNIT) + F(0.5), np.uint16)
+            shift = slope * (low[k] + high[k]) / 2 / spacing_mm[:2]
+            _add_shifted(slab, F((high[k] - low[k]) / thickness_mm) * planes[k], shift)
+    return values
+
+
+def _add_shifted(slab: Array, plane: Array, voxels: Array) -> None:
+    """Adds to each cell of a slab, inside its border, the plane's value so many voxels further on."""
+    shift = np.rint(voxels).astype(int).clip(np.negative(plane.shape), plane.shape)
+    start, stop = np.maximum(shift, 0), plane.shape + np.minimum(shift, 0)
+    slab[tuple(map(slice, start - shift + 1, stop - shift + 1))] += plane[tuple(map(slice, start, stop))]
+
+
+def _surface_mm(spr: Volume, frame: BeamFrame, spots_mm: Array) -> Array:
+    """The points at which the spots' rays have crossed `THIN_MM`, if they ever do."""
+    xy_mm, w_mm = np.unique(4 * np.rint(spots_mm / 4), axis=0), planes_mm(spr.grid, frame)
+    beyond = depths_mm(spr, frame, xy_mm, w_mm) > THIN_MM
+    return frame.along(xy_mm, w_mm[beyond.argmax(1)])[beyond[:, -1]]

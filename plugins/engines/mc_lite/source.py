@@ -73,7 +73,7 @@ def sources(request: DoseRequest) -> Iterator[LayerSource]:
     machine = request.machine
     for beam in request.plan.without_empty_spots().beams:
         frame = BeamFrame.of(beam, request.plan.position, machine.sad_mm)
-        slabs = Slabs.of(request.spr, request.grid, frame)
+        slabs = Slabs.of(request.spr, request.grid, frame, np.concatenate([layer.xy_mm for layer in beam.layers]))
         axes, centre_mm = frame.axes @ slabs.turn.T, slabs.local(frame.isocentre_mm)
         slab_w_mm = (np.arange(slabs.stack.slabs + 1) * slabs.stack.thickness_mm - centre_mm[2]) / axes[2, 2]
         w_mm = planes_mm(request.spr.grid, frame)

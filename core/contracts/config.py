@@ -40,7 +40,10 @@ class Prescription:
 class BeamSettings:
     gantry_deg: float = required("IEC 61217 gantry angle.")
     couch_deg: float = option(0.0, "IEC 61217 couch angle.")
-    isocentre_mm: Vector | None = option(None, "Patient coordinates; by default the centre of the CTV.")
+    isocentre_mm: Vector | None = option(
+        None,
+        "In patient coordinates. By default the CTV's centre, or all targets' if they only fit the field from there.",
+    )
     range_shifter: str = option("auto", "An ID, `none`, or `auto` to add one for a target that is too shallow.")
 
 

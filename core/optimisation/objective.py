@@ -8,6 +8,7 @@ import torch
 from attrs import evolve, frozen
 
 from steadybeam.core.compute import kernel
+from steadybeam.core.contracts.config import Config
 from steadybeam.core.contracts.problem import Epigraph
 from steadybeam.core.contracts.protocols import RobustCost
 from steadybeam.core.errors import require
@@ -71,13 +72,14 @@ class Objective:
         price = self.epigraph.price @ extra if self.epigraph else 0
         return value.item() + float(price), np.concatenate([np.zeros(0), *constraints]), pullback
 
-    def matching(self, dvhs: Dvhs, doses: Array, prescription_gy: float) -> Self:
+    def matching(self, dvhs: Dvhs, doses: Array, config: Config) -> Self:
         """With each constraint's statistic of some doses made equal to that in their evaluation."""
-        limits = [
-            limit.matching(dvhs[limit.label], doses[:, self.sample.regions[limit.label].columns], prescription_gy)
-            for limit in self.limits
-        ]
-        return evolve(self, limits=limits)
+
+        def matched(limit: Limit) -> Limit:
+            dose, wary = doses[:, self.sample.regions[limit.label].columns], limit.goal in config.constraints
+            return limit.matching(dvhs[limit.label], dose, config.prescription.dose_gy, wary)
+
+        return evolve(self, limits=list(map(matched, self.limits)))
 
     def _rows(self) -> dict[str, int]:
         """For each region, how many scenarios anything looks at."""

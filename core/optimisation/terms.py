@@ -19,6 +19,7 @@ from steadybeam.core.values.results import Dvh
 from steadybeam.core.workflows.job import Job
 
 EXTREME_CC = 0.01  # stands in for the one voxel of `max` and `min`
+CAUTION = 0.5  # of a shortfall; the error grows as the optimiser presses on, so it makes up only part of it
 WIDTH_PERCENT = 1.0  # spreads a voxel's dose about as much as the verifying engine's noise will
 
 
@@ -67,6 +68,7 @@ class Limit:
     percent: float
     rows: int
     error: Array | float = 0.0  # in each scenario, an evaluation's statistic less the one on the sample
+    caution: float = 0.0  # how much further inside it aims, after an evaluation fell short of `percent`
 
     @classmethod
     def of(cls, goal: Goal, label: str, region: Region, prescription_gy: float, scenarios: int) -> Self:
@@ -87,14 +89,16 @@ class Limit:
         """A low limit, such as one on a far organ's mean, moves in proportion."""
         return evolve(self, percent=self.percent - self.sign * percent * min(0.2 + self.percent / 100, 1))
 
-    def matching(self, histograms: Sequence[Dvh], dose: Array, prescription_gy: float) -> Self:
+    def matching(self, histograms: Sequence[Dvh], dose: Array, prescription_gy: float, wary: bool) -> Self:
         """With the `error` that makes its statistic of a dose equal that of an evaluation's histograms of it."""
         metric = Metric("D", 100 * (self.share or 0), "%") if self.goal.metric.kind == "V" else self.goal.metric
         found_gy = np.array([statistic(each, metric, prescription_gy) for each in histograms[: self.rows]])
-        return evolve(self, error=100 * found_gy / prescription_gy - self.levels(dose))
+        found = 100 * found_gy / prescription_gy
+        caution = float(np.clip(CAUTION * (self.sign * (found - self.percent)).max(), 0, 1)) if wary else 0
+        return evolve(self, error=found - self.levels(dose), caution=caution)
 
     def breach(self, levels: Array) -> Array:
-        return np.asarray(self.sign * (levels + self.error - self.percent))
+        return np.asarray(self.sign * (levels + self.error - self.percent) + self.caution)
 
     def levels(self, dose: Array) -> Array:
         rows = dose[: self.rows]

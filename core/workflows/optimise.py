@@ -26,7 +26,8 @@ from steadybeam.core.workflows.verify import verify
 
 NEGLIGIBLE = 0.03  # of the mean spot; such spots are pruned even if the machine has no minimum
 HOPELESS_PERCENT = 3.0  # a constraint that is missed by more gives no plan at all
-RUNS_TO_A_RETRY = 5  # solver runs are cheap beside an evaluation, so they go on until it is likely to pass
+# A retry's solver runs are short, since the correction ages as the weights move. They go on until a pass is likely.
+RETRY_RUNS, RETRY_ITERATIONS = 6, 25
 
 
 def make_plan(job: Job, scene: Scene, prediction: Prediction | None = None) -> Plan:
@@ -169,12 +170,14 @@ class Optimiser:
     def _aim_again(self, evaluation: Evaluation) -> bool:
         """Optimises with each constraint's statistic set right by an evaluation. False if fewer misses are unlikely."""
         config, doses = self.job.config, self.model.doses(self.mu) + self.correction
-        objective = self.model.objective.matching(evaluation.dvhs, doses, config.prescription.dose_gy)
+        objective = self.model.objective.matching(evaluation.dvhs, doses, config)
         self.model = evolve(self.model, objective=objective)
-        for run in range(RUNS_TO_A_RETRY):
-            self.job.progress("Optimising again", run, RUNS_TO_A_RETRY)
-            breaches = self._solve(min(config.iterations))  # few, since the correction ages as the weights move
+        for run in range(RETRY_RUNS):
+            self.job.progress("Optimising again", run, RETRY_RUNS)
+            breaches = self._solve(RETRY_ITERATIONS)
             if breaches.max() < -config.margin_percent / 2:
                 break
         self.job.progress("Optimising again", 1, 1)
-        return bool(breaches[-1] <= 0 and (breaches > 0).sum() < self._misses(evaluation)[0])
+        pairs = zip(objective.limits, breaches[:-1], strict=True)
+        missed = sum(breach > limit.caution for limit, breach in pairs if limit.goal in config.constraints)
+        return bool(breaches[-1] <= 0 and missed < self._misses(evaluation)[0])

@@ -18,7 +18,7 @@ from steadybeam.core.patient.structures import RINGS, check_target, rings, struc
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.goals import Goal
-from steadybeam.core.values.grid import Grid, Volume
+from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.plan import Beam, Plan
 from steadybeam.core.values.scene import Contoured, Scene
 from steadybeam.core.workflows import roles
@@ -60,10 +60,11 @@ def prepare(job: Job, case: Case, needs_target: bool = True, plan: Plan | None =
     return Scene(drawn.case, drawn.grid, drawn.structures, medium, tuple(notes), amended)
 
 
-def beams(job: Job, scene: Contoured) -> Plan:
+def beams(job: Job, scene: Contoured, centre_mm: Array | None = None) -> Plan:
     """The configured beams, with no spots yet. Each refers to every bolus."""
     ctv, settings = scene.structures["ctv"], job.config
-    centre_mm = np.average(scene.grid.points(ctv.voxels), 0, ctv.coverage).round(1)
+    if centre_mm is None:
+        centre_mm = np.average(scene.grid.points(ctv.voxels), 0, ctv.coverage).round(1)
     return Plan(
         tuple(
             Beam(

@@ -27,17 +27,21 @@ def place_spots(job: Job, scene: Scene) -> Plan:
     plan = beams(job, scene)
     drawn = [scene.structures[label] for label in targets(job, scene)]
     points_mm = scene.grid.points(np.concatenate([s.voxels[s.coverage >= 0.3 * s.coverage.max()] for s in drawn]))
+    if not all(within.all() for within in _within_fields(job, plan, points_mm)):
+        plan = beams(job, scene, ((points_mm.min(0) + points_mm.max(0)) / 2).round(1))
     parts = zip(plan.beams, job.config.beams, _in_fields(job, plan, points_mm), strict=True)
     return evolve(plan, beams=tuple(parallel_map(lambda part: _fill(job, scene, *part), parts)))
 
 
+def _within_fields(job: Job, plan: Plan, points_mm: Array) -> list[Array]:
+    """For each beam, whether each point lies in its largest field."""
+    frames = (BeamFrame.of(beam, plan.position, job.machine.sad_mm) for beam in plan.beams)
+    return [(2 * np.abs(frame.project(points_mm)[:, :2]) <= job.machine.delivery.field_mm).all(1) for frame in frames]
+
+
 def _in_fields(job: Job, plan: Plan, points_mm: Array) -> list[Array]:
     """The target's points within each beam's largest field. Only a beam with its own isocentre may leave some out."""
-    field_mm = np.array(job.machine.delivery.field_mm)
-    off_axis_mm = [
-        np.abs(BeamFrame.of(b, plan.position, job.machine.sad_mm).project(points_mm)[:, :2]) for b in plan.beams
-    ]
-    inside = [(mm <= field_mm / 2).all(1) for mm in off_axis_mm]
+    field_mm, inside = job.machine.delivery.field_mm, _within_fields(job, plan, points_mm)
     low, high = points_mm.min(0), points_mm.max(0)
     cure = (
         "the largest field of machine '{}', {:g} x {:g} mm. Give beams their own isocentres, so that each treats a "

@@ -47,6 +47,14 @@ def test_spots_stay_in_the_field_and_a_target_that_does_not_fit_needs_more_isoce
     assert both.goals_met and all(np.abs(ly.xy_mm[:, 1]).max() <= 12 for b in both.plan.beams for ly in b.layers)
 
 
+def test_the_isocentre_moves_to_the_middle_of_targets_that_fit_only_from_there():
+    nodes = roi("Nodes", GRID, box(GRID, (8, -4, -30), (6, 6, 6)))  # with the CTV, from z = -36 to 17
+    result = plan(
+        evolve(CASE, rois=(*CASE.rois, nodes)), machine(field_mm=(100, 62)), extra_objectives="Nodes: min >= 50 Gy"
+    )
+    assert result.plan.beams[0].isocentre_mm == pytest.approx((8, -4, -9.5), abs=2)
+
+
 @pytest.mark.parametrize(("parked_mm", "expected_mm"), [(40, 76 + 50), (300, 300)])
 def test_the_snout_backs_away_from_the_patient(parked_mm, expected_mm, tmp_path):
     left, _ = exported(plan(on=machine(snout_position_mm=parked_mm)), tmp_path)

@@ -189,7 +189,6 @@ def test_a_narrow_miss_is_optimised_away():
         "constraints": ["ctv: D98 >= 95 %"],
         "objectives": ["external: mean <= 0 %"],
     }
-    settings |= {"margin_percent": 0.2}
     first, mended = (planning.plan(CASE, settings | {"retries": n}, registry=REGISTRY) for n in (0, 3))
     assert 93 < first.evaluation.verdicts[0].value < 95 and not first.goals_met
     assert mended.goals_met and len(mended.runs) > len(first.runs)

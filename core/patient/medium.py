@@ -41,10 +41,13 @@ def medium_of(
         applied, models = [each for each in applied if each.roi not in models], []
     stated = {each.roi for each in materials.applied}
     drawn = [roi for roi in materials.rois if roi.shape and roi.kind in DEVICES and roi not in stated]
+    unseen = [roi for roi in drawn if roi not in materials.configured and (roi.kind != "BOLUS" or roi in worn)]
+    if models and config.ignored_wet_mm is None:  # an outline around the CT's couch is no word that both are there
+        drawn = [roi for roi in drawn if not outside.is_couch(roi)]
     scanned = [roi for roi in drawn if roi.kind != "BOLUS" or roi in worn]  # the CT gives their material
     explained = [*(each.roi for each in applied), *drawn, *(roi for roi in stated if roi.kind == "BOLUS")]
     beside, loose, doubts = _outside(ct, calibration, body, explained, models, config, reach)
-    doubts += _unseen(ct, calibration, [roi for roi in scanned if roi not in materials.configured])
+    doubts += _unseen(ct, calibration, unseen)
 
     shapes = [roi.shape for roi in (*(each.roi for each in applied), *scanned) if roi.shape]
     parts = [body.grid, beside and beside.grid, *(common(shape.grid, reach) for shape in shapes)]

@@ -100,6 +100,7 @@ def test_a_layer_over_64_kb_is_read_from_un(loaded):
         (beam(RadiationType="ION"), "particles other than protons"),
         (beam(ScanMode="UNIFORM"), "no spot scanning"),
         (beam(NumberOfBlocks=1), "an aperture"),
+        (beam(NumberOfBoli=1), "a bolus with no ROI"),
         (beam(NumberOfCompensators=1), "a compensator"),
         (beam(RangeModulatorSequence=[item(RangeModulatorNumber=1)]), "a ripple filter"),
         (beam(LateralSpreadingDeviceSequence=[item(LateralSpreadingDeviceType="SCATTERER")]), "a scatterer"),
@@ -137,3 +138,16 @@ def test_a_plan_shows_what_its_machine_delivers(tmp_path):
     name, delivery = read_delivery(save(tmp_path / "RP", plan(beam(SnoutSequence=[item(SnoutID="S1")]))))
     assert (name, delivery.energies_mev, delivery.snout_id) == ("ROOM1", (140, 150), "S1")
     assert (delivery.min_mu, delivery.max_mu, delivery.snout_position_mm) == (10, 40, 300)
+
+
+def test_boluses_source_distances_and_dose_levels_are_kept(loaded):
+    def level(gy, kind, **more):
+        return item(DoseReferenceType="TARGET", DoseReferenceStructureType=kind, TargetPrescriptionDose=gy, **more)
+
+    worn = beam(
+        NumberOfBoli=1, ReferencedBolusSequence=[item(ReferencedROINumber=9)], VirtualSourceAxisDistances=[2000, 2560]
+    )
+    levels = [level(54, "VOLUME", ReferencedROINumber=3), level(70, "SITE"), level(72, "COORDINATES")]
+    found = loaded(worn, DoseReferenceSequence=levels)
+    assert (found.beams[0].boluses, found.beams[0].sad_mm) == ({9}, (2000, 2560))
+    assert (found.prescription_gy, found.levels_gy) == (70, ((54, 3), (70, None)))

@@ -51,6 +51,7 @@ def structure(name, kind, mask, spacing_mm, origin_mm, z_sign, assigned_hu):
     return Strict(
         Id=name,
         DicomType=kind,
+        ROINumber=100 + sum(name.encode()),
         IsEmpty=not mask.any(),
         HasSegment=mask.any(),
         GetContoursOnImagePlane=[contours(k) for k in range(mask.shape[2])[::z_sign]].__getitem__,

@@ -44,6 +44,13 @@ def test_its_case_is_ours(orientation, position):
     patients.assert_same_case(eclipse.read_case(its_set(orientation=orientation)), patients.case(position))
 
 
+def test_a_couch_with_assigned_ct_values_is_a_model_with_eclipses_number():
+    theirs = double.structure_set(HU, SPACING, ORIGIN, {"A": MASKS["CTV"]}, {"A": "SUPPORT"}, assigned={"A": -300.0})
+    case = eclipse.read_case(theirs)
+    assert (case.rois[0].hu, case.rois[0].number) == (-300, 165)
+    np.testing.assert_allclose(case.ct.values, HU, atol=0.5)
+
+
 def test_assigned_ct_values_replace_the_cts_and_the_smaller_roi_wins():
     case = eclipse.read_case(its_set(MASKS | {"Bladder": HU > 5000}, assigned={"CTV": 250.0, "Body": 20.0}))
     wanted = np.where(MASKS["CTV"], 250, np.where(MASKS["Body"], 20, HU))

@@ -135,6 +135,13 @@ def test_a_couch_model_that_is_not_where_the_cts_couch_is_stops_until_one_is_cho
     assert dose(patient, one_layer(80, FIELD, 90)).dose.gy.any()
 
 
+def test_contouring_the_cts_couch_does_not_make_it_count_beside_a_model():
+    patient = case(MODEL, drawn("CT couch", "SUPPORT", 80, 90), shows=0.3 * slab(80, 90))
+    with pytest.raises(SteadybeamError, match="couch=model"):
+        dose(patient)
+    assert extra_mm(patient, couch="model") == pytest.approx(4, abs=0.01)
+
+
 def test_a_board_with_a_material_lies_on_the_cts_couch():
     board = drawn("Base board", "SUPPORT", 44, 50, spr=0.5)
     assert extra_mm(case(board, shows=slab(44, 50) + 0.3 * slab(50, 70))) == pytest.approx(3 + 6, abs=0.01)

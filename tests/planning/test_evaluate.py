@@ -39,3 +39,10 @@ def test_a_level_that_the_plan_states_for_the_target_is_taken(two_levels):
 
 def test_a_cold_plan_fails_against_its_own_prescription(two_levels):
     assert [judged(two_levels, "CTV", scale) for scale in (1, 0.92)] == [(70, True), (70, False)]
+
+
+@pytest.mark.parametrize("name", ["CTV_5400", "CTV 54Gy", "ctv54.0"])
+def test_a_target_that_is_named_for_a_lower_level_and_holds_the_boost_is_a_question(two_levels, name):
+    nested = evolve(CASE, rois=(*CASE.rois, evolve(CASE.rois[0], name=name)))
+    with pytest.raises(SteadybeamError, match="its own level is unclear"):
+        planning.evaluate(nested, two_levels, FAST | {"rois": {"ctv": name}})

@@ -67,7 +67,7 @@ class Slabs:
         slope = frame.axes[2, order[:2]] / frame.axes[2, along]
         ratios = _mean_along_beam(spr, order, centres_mm, thickness_mm, slope)
 
-        # Slabs before the dose grid that hold little more than clothes are not worth a step each: the last takes it all.
+        # Slabs before the dose grid with little more than clothes in them are not worth a step: the last takes it all.
         starts_mm = sign * np.append(_surface_mm(spr, frame, spots_mm)[:, along], grid.bounds_mm[:, along])
         first = max(int((sign * centres_mm + thickness_mm / 2 <= starts_mm.min()).sum()) - 1, 0)
         for ratio, centre_mm in zip(ratios[:first], centres_mm, strict=False):

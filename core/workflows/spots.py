@@ -36,7 +36,8 @@ def place_spots(job: Job, scene: Scene) -> Plan:
 def _within_fields(job: Job, plan: Plan, points_mm: Array) -> list[Array]:
     """For each beam, whether each point lies in its largest field."""
     frames = (BeamFrame.of(beam, plan.position, job.machine.sad_mm) for beam in plan.beams)
-    return [(2 * np.abs(frame.project(points_mm)[:, :2]) <= job.machine.delivery.field_mm).all(1) for frame in frames]
+    half_mm = np.divide(job.machine.delivery.field_mm, 2)
+    return [np.asarray((np.abs(frame.project(points_mm)[:, :2]) <= half_mm).all(1)) for frame in frames]
 
 
 def _in_fields(job: Job, plan: Plan, points_mm: Array) -> list[Array]:

@@ -60,7 +60,7 @@ def read_delivery(path: Path) -> tuple[str, Delivery]:
         )
         scanned = {beam.number for beam in plan.beams if beam.layers}
         beams = [beam for beam in items(data, "IonBeamSequence") if number(beam, "BeamNumber") in scanned]
-        first = [items(beam, "IonControlPointSequence")[0] for beam in beams]
+        first = items(beams[0], "IonControlPointSequence")[0]
         layers = [layer for beam in plan.beams for layer in beam.layers]
         painted_mu = np.concatenate([layer.meterset / layer.paintings for layer in layers])
         widest_mm = 2 * np.abs(np.concatenate([layer.xy_mm for layer in layers])).max(0)
@@ -69,8 +69,8 @@ def read_delivery(path: Path) -> tuple[str, Delivery]:
             min_mu=float(painted_mu.min()),
             max_mu=float(painted_mu.max()),
             snout_id=next((text(snout, "SnoutID") for snout in items(beams[0], "SnoutSequence")), ""),
-            snout_position_mm=max(filter(None, (number(point, "SnoutPosition") for point in first)), default=None),
-            spot_tune_id=text(first[0], "ScanSpotTuneID") or Delivery().spot_tune_id,
+            snout_position_mm=max(filter(None, (beam.snout_mm for beam in plan.beams if beam.layers)), default=None),
+            spot_tune_id=text(first, "ScanSpotTuneID") or Delivery().spot_tune_id,
             field_mm=(float(widest_mm[0]), float(widest_mm[1])),
             shifter_offset_mm=next(_shifter_offsets_mm(beams), 0.0),
         )

@@ -14,6 +14,7 @@ from steadybeam.adapters.dicom.slabs import sparse_pitch
 from steadybeam.adapters.dicom.stack import Stack
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
+from steadybeam.core.patient.regions import common
 from steadybeam.core.values.case import DEVICES, Roi
 from steadybeam.core.values.grid import Array, Grid, Volume
 
@@ -145,7 +146,5 @@ def place(
 
 
 def _cropped(whole: Volume, grid: Grid) -> Volume | None:
-    offset = np.rint(whole.grid.index(grid.origin_mm)).astype(int)
-    start, stop = np.clip([offset, offset + grid.shape], 0, whole.grid.shape)
-    values = whole.values[tuple(map(slice, start, stop))]
-    return Volume(whole.grid.part(start, stop), values).trimmed() if values.size else None
+    part = common(whole.grid, grid)
+    return whole.within(part).trimmed() if part else None

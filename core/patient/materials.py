@@ -37,9 +37,8 @@ class Materials:
         nominal = _nominal([roi for roi in drawn if roi.shape], external)
         applied, unclear, notes = [], [], []
         for before, roi in zip(drawn, rois, strict=True):
-            if not (
-                material := _stated(roi, "the config" if before in overrides else "the structure set", calibration)
-            ):
+            material = _stated(roi, "the config" if before in overrides else "the structure set", calibration)
+            if not material:
                 continue
             if before in overrides or _is_meant(roi, roi in nominal):
                 applied.append(material)

@@ -35,16 +35,16 @@ def medium_of(
     `boluses` holds each set of them that a beam refers to, by their numbers.
     """
     worn = {roi for group in boluses.values() for roi in group}
-    applied = [each for each in materials.applied if each.roi.kind != "BOLUS" or each.roi in worn]
+    applied = [each for each in materials.applied if _is_there(each.roi, worn)]
     models = [each.roi for each in applied if outside.is_couch(each.roi) and (each.spr or 0) > 2 * AIR_SPR]
     if config.couch == "ct":
         applied, models = [each for each in applied if each.roi not in models], []
     stated = {each.roi for each in materials.applied}
     drawn = [roi for roi in materials.rois if roi.shape and roi.kind in DEVICES and roi not in stated]
-    unseen = [roi for roi in drawn if roi not in materials.configured and (roi.kind != "BOLUS" or roi in worn)]
+    unseen = [roi for roi in drawn if roi not in materials.configured and _is_there(roi, worn)]
     if models and config.ignored_wet_mm is None:  # an outline around the CT's couch is no word that both are there
         drawn = [roi for roi in drawn if not outside.is_couch(roi)]
-    scanned = [roi for roi in drawn if roi.kind != "BOLUS" or roi in worn]  # the CT gives their material
+    scanned = [roi for roi in drawn if _is_there(roi, worn)]  # the CT gives their material
     explained = [*(each.roi for each in applied), *drawn, *(roi for roi in stated if roi.kind == "BOLUS")]
     beside, loose, doubts = _outside(ct, calibration, body, explained, models, config, reach)
     doubts += _unseen(ct, calibration, unseen)
@@ -59,13 +59,18 @@ def medium_of(
     def wearing(group: Collection[Roi]) -> Volume:
         spr = np.where(inside >= 0.5, seen.values, beside.within(grid).values if beside else np.float32(0))
         for roi, box, share in _shares(grid, scanned):
-            if roi.kind != "BOLUS" or roi in group:
+            if _is_there(roi, group):
                 np.copyto(spr[box], seen.values[box], where=share > 0)
-        _replace(spr, seen, hu, inside, [m for m in applied if m.roi.kind != "BOLUS" or m.roi in group])
+        _replace(spr, seen, hu, inside, [each for each in applied if _is_there(each.roi, group)])
         return Volume(grid, np.maximum(spr, np.float32(AIR_SPR), out=spr))
 
     listed = (*applied, *(Material(roi, None, "the CT") for roi in scanned))
     return Medium({key: wearing(group) for key, group in boluses.items()}, listed, loose, tuple(doubts))
+
+
+def _is_there(roi: Roi, worn: Collection[Roi]) -> bool:
+    """A bolus is there only while it is worn."""
+    return roi.kind != "BOLUS" or roi in worn
 
 
 def _shares(grid: Grid, rois: Sequence[Roi]) -> Iterator[tuple[Roi, tuple[slice, ...], Array]]:

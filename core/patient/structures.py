@@ -3,6 +3,7 @@
 import numpy as np
 
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.patient.regions import window
 from steadybeam.core.values.case import Roi
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.scene import Structure
@@ -20,8 +21,8 @@ def structure_of(roi: Roi, body: Volume) -> Structure | None:
     found = np.flatnonzero(coverage > 1e-3 * drawn.max())
     if not len(found):
         return None
-    start = np.rint(body.grid.index(box.origin_mm)).astype(int)
-    index = tuple(along + first for along, first in zip(np.unravel_index(found, box.shape), start, strict=True))
+    cuts = window(body.grid, box)
+    index = tuple(along + cut.start for along, cut in zip(np.unravel_index(found, box.shape), cuts, strict=True))
     outside_percent = float(100 * (1 - coverage.sum(dtype=float) / drawn.sum(dtype=float)))
     voxels = np.ravel_multi_index(index, body.grid.shape)
     return Structure(roi.name, voxels, coverage.ravel()[found], box.voxel_cc, outside_percent)

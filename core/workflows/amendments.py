@@ -17,8 +17,10 @@ NAME = "Matter_in_beams"  # within the 16 characters that some systems allow
 def amendments(job: Job, scene: Scene, plan: Plan) -> tuple[Roi, ...]:
     """The ROIs with configured materials, a derived or filled External, and uncontoured matter that beams cross."""
     matter = scene.medium.uncontoured
-    beams = [Paths.of(scene, job.machine, beam, plan.position) for beam in plan.beams if matter]
-    if not matter or job.config.ignored_wet_mm is not None or all(b.thickness_mm(matter) < COUNTS_MM for b in beams):
+    if not matter or job.config.ignored_wet_mm is not None:
+        return scene.amended
+    beams = [Paths.of(scene, job.machine, beam, plan.position) for beam in plan.beams]
+    if all(paths.thickness_mm(matter) < COUNTS_MM for paths in beams):
         return scene.amended
     crossed = np.any([paths.frame.covers(matter.grid, paths.xy_mm, PENUMBRA_MM) for paths in beams], 0)
     inside = Volume(matter.grid, (crossed & (matter.values > EMPTY_SPR)).astype(np.float32))

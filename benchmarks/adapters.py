@@ -26,6 +26,7 @@ from steadybeam.core.physics.generic import generic_machine
 from steadybeam.core.values.grid import Grid, Volume
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "adapters"))
 from hosts import eclipse_double, raystation_double
 from hosts.matrad_patients import matrad_variables, pyradplan_patient
 from hosts.strict import Strict

@@ -16,8 +16,8 @@ from manual import SHARED, publish, table
 
 from steadybeam.adapters.api import planning
 from steadybeam.adapters.dicom import read_plan
-from steadybeam.core.workflows.doses import course_doses
-from steadybeam.core.workflows.scene import prepare
+from steadybeam.core.evaluation.doses import course_doses
+from steadybeam.core.patient.scene import prepare
 
 CASE, PLAN = refs.DATA / "prostate-005", refs.DATA / "pelvis-005-reference" / "RP.dcm"
 HEADER = ("", "steadybeam", "Peer", "Ratio", "Goal")

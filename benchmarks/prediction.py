@@ -14,14 +14,15 @@ from attrs import evolve
 
 from steadybeam.adapters.api import planning, training
 from steadybeam.adapters.dicom import read_case
-from steadybeam.core.analysis.accuracy import mean_error, worst_d98
-from steadybeam.core.analysis.dvh import statistic
+from steadybeam.adapters.training.cohort_folder import read_cohort
+from steadybeam.core.evaluation.dvh import statistic
+from steadybeam.core.prediction.scores import mean_error, worst_d98
 from steadybeam.core.values.anatomy import NominalDose
 from steadybeam.core.values.cohort import Cohort, Lazy
 from steadybeam.core.values.goals import Metric
 from steadybeam.plugins.predictors import NominalUNet, ScenarioUNet
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "prediction"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from baselines import REAL, look_up_table, ring_error, shifted
 
 DATA = Path(__file__).parents[2] / "shared" / "data"
@@ -166,7 +167,7 @@ def memory(cohort):
 
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (accuracy, dvh_weight, preference, references, speed, memory)}
-    examples = training.read_cohort(sys.argv[1])
+    examples = read_cohort(sys.argv[1])
     for name in sys.argv[2:] or parts:
         print(f"\n{name}")
         parts[name](examples)

@@ -11,12 +11,12 @@ from steadybeam.adapters.api import planning
 from steadybeam.adapters.dicom import read_case, read_dose, read_plan
 from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.analysis.gamma import gamma
-from steadybeam.core.contracts.protocols import DoseRequest
+from steadybeam.core.patient.roles import find
 from steadybeam.core.physics.water import GY_PER_MEV_MM3
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.measurements import distal_mm
 from steadybeam.core.values.plan import Beam, Layer, Plan
-from steadybeam.core.workflows.roles import find
+from steadybeam.core.values.request import DoseRequest
 from steadybeam.plugins.engines import McLite
 
 DATA = SHARED / "data"

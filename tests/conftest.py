@@ -1,8 +1,20 @@
+import json
 import os
+import subprocess
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from steadybeam.adapters.api import output_factor as of
+from steadybeam.adapters.api.planning import simulated_case
+from steadybeam.core.contracts.conformance.examples import nominal_dose
+from steadybeam.core.values.anatomy import Example
+from steadybeam.core.values.cohort import Cohort
+from steadybeam.core.values.scenarios import NOMINAL
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
@@ -40,3 +52,61 @@ def needs():
             (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}, which is not installed")
 
     return check
+
+
+@pytest.fixture
+def cluster(needs, tmp_path_factory):
+    """A scheduler and two workers, each a process of its own on loopback, that nothing restarts."""
+    needs(find_spec("distributed"), "dask.distributed")
+    from distributed import Client
+
+    folder = tmp_path_factory.mktemp("cluster")
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    shared = [*local, "--scheduler-file", folder / "scheduler.json"]
+    commands = [["scheduler", "--port", "0"]] + [["worker", "--no-nanny", "--nthreads", "1"]] * 2
+    processes = [
+        subprocess.Popen([sys.executable, "-m", "dask", *command, *shared], cwd=folder, stderr=subprocess.DEVNULL)
+        for command in commands
+    ]
+    try:
+        with Client(scheduler_file=folder / "scheduler.json", set_as_default=False, timeout=60) as client:
+            client.wait_for_workers(2, timeout=60)
+        yield json.loads((folder / "scheduler.json").read_text())["address"], processes
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="session")
+def clinic():
+    return of.simulate(190, seed=3)
+
+
+@pytest.fixture(scope="session")
+def model(clinic):
+    return of.fit(clinic, validate=False)
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    of.save(model, path := tmp_path_factory.mktemp("model") / "model.sb")
+    return path
+
+
+@pytest.fixture(scope="session")
+def patient():
+    """Simulated, and in no cohort."""
+    return simulated_case(7, prostate_cc=30)
+
+
+@pytest.fixture(scope="session")
+def balls():
+    """A cohort of round targets in water, with doses from a formula."""
+
+    def ball(seed):
+        given, doses = nominal_dose(seed)
+        doses = np.concatenate([given.percent[None], doses])
+        return Example(given.anatomy, (NOMINAL, *given.scenarios), doses.astype(np.float16))
+
+    return Cohort([ball(0), ball(2), ball(4), ball(6)], [ball(1)], [ball(3)], "balls")

@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 
 from steadybeam.adapters.dicom.dose import StoredDose, read_stored_dose
 from steadybeam.adapters.dicom.dose_export import write_gamma
-from steadybeam.adapters.files.output import new_file
+from steadybeam.adapters.disk.output import new_file
 from steadybeam.core import compute
 from steadybeam.core.analysis import gamma as analysis
 from steadybeam.core.errors import require

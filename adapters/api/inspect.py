@@ -12,10 +12,10 @@ from steadybeam.adapters.dicom.dose import StoredDose, read_stored_dose
 from steadybeam.adapters.dicom.plan import is_setup, read_plan
 from steadybeam.adapters.dicom.structures import drawings
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.patient import roles
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Grid
 from steadybeam.core.values.plan import Beam, Plan
-from steadybeam.core.workflows import roles
 
 FORMAT_VERSION = 1
 Facts = dict[str, Any]

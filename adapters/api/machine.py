@@ -6,8 +6,10 @@ from pathlib import Path
 
 from attrs import evolve
 
-from steadybeam.adapters.files.machine_checks import check_geometry
-from steadybeam.adapters.files.machines import load_machine, with_default_min_mu
+from steadybeam.adapters.files.machines import load_machine
+from steadybeam.core.commissioning.delivery import united, with_default_min_mu
+from steadybeam.core.commissioning.fit import Commissioning, commission
+from steadybeam.core.commissioning.machine_checks import check_geometry
 from steadybeam.core.compute import threads as thread_pool
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
@@ -15,7 +17,6 @@ from steadybeam.core.errors import require
 from steadybeam.core.physics.tank import Tank
 from steadybeam.core.values.machine import Delivery, Machine, RangeShifter
 from steadybeam.core.values.measurements import Measurements
-from steadybeam.core.workflows.commission import Commissioning, commission
 
 PlanDelivery = str | Path | tuple[str, Delivery]
 
@@ -39,7 +40,7 @@ def import_machine(
         not machine.generic or name == machine.name,
         "The generic beam matches no clinic, and cannot take a clinic's name. Start from a BDL, or use 'machine fit'.",
     )
-    delivery = _united(machine, [delivery for _, delivery in found]) if found else machine.delivery
+    delivery = united(machine, [delivery for _, delivery in found]) if found else machine.delivery
     return load_machine(evolve(machine, name=name, delivery=delivery))
 
 
@@ -87,29 +88,3 @@ def _delivery_of(plan: PlanDelivery, machine: Machine) -> tuple[str, Delivery]:
         differ = machine.other_distances(beam)
         require(machine.generic or not differ, f"'{plan}': {differ} Give plans that were made for this machine.")
     return read_delivery(Path(plan))
-
-
-def _united(machine: Machine, deliveries: list[Delivery]) -> Delivery:
-    """What one plan delivered is deliverable. The snout is that of the first plan."""
-    low, high = machine.nominal_mev[[0, -1]]
-    energies = sorted({mev for delivery in deliveries for mev in delivery.energies_mev if low <= mev <= high})
-    require(
-        energies,
-        f"The plans use no energy of machine '{machine.name}' ({low:g} to {high:g} MeV). Give plans made for it.",
-    )
-    tunes = sorted({delivery.spot_tune_id for delivery in deliveries})
-    require(len(tunes) == 1, f"The plans use spot tunes {', '.join(tunes)}, and a machine has one. Leave some out.")
-    min_mu = min((delivery.min_mu for delivery in deliveries if delivery.min_mu), default=machine.delivery.min_mu)
-    max_mu = max(delivery.max_mu or 0 for delivery in deliveries)
-    fields_mm = [each.field_mm for each in (*deliveries, machine.delivery)]
-    return evolve(
-        machine.delivery,
-        energies_mev=tuple(energies),
-        min_mu=min_mu,
-        max_mu=max_mu if max_mu > min_mu else None,
-        snout_id=deliveries[0].snout_id,
-        snout_position_mm=deliveries[0].snout_position_mm,
-        spot_tune_id=tunes[0],
-        field_mm=(max(x for x, _ in fields_mm), max(y for _, y in fields_mm)),
-        shifter_offset_mm=next(filter(None, (each.shifter_offset_mm for each in (*deliveries, machine.delivery))), 0.0),
-    )

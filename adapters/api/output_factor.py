@@ -8,17 +8,19 @@ import numpy as np
 from attrs import evolve
 from numpy.typing import ArrayLike
 
-from steadybeam.adapters.files.output import new_file
-from steadybeam.adapters.files.output_factor_model import read_model, write_model
-from steadybeam.adapters.files.output_factor_tables import read_measurements, read_patient
+from steadybeam.adapters.disk.output import new_file
+from steadybeam.adapters.output_factors.model_file import read_model, write_model
+from steadybeam.adapters.output_factors.tables import read_measurements, read_patient
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.output_factors import FactorPredictor, Screen
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require, unknown
+from steadybeam.core.output_factors import model as output_factor_model
+from steadybeam.core.output_factors import mu_check
+from steadybeam.core.output_factors import study as output_factor_study
+from steadybeam.core.output_factors.model import OutputFactorModel, Prediction, Suggestion
 from steadybeam.core.values.output_factors import Fields, Measurements, PatientFields, monitor_units
-from steadybeam.core.workflows import mu_check, output_factor_model, output_factor_study
-from steadybeam.core.workflows.output_factor_model import OutputFactorModel, Prediction, Suggestion
 
 __all__ = [
     "Fields",

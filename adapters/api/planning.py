@@ -7,19 +7,20 @@ from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.compute import threads
 from steadybeam.core.contracts.config import Settings, configure
+from steadybeam.core.contracts.job import Clock, Job
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require
+from steadybeam.core.evaluation.evaluate import evaluate_plan, recompute
+from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
+from steadybeam.core.evaluation.plan_checks import check_modelled
+from steadybeam.core.planning.plan import plan_case
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.machine import GENERIC_NAME, Machine
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Prediction
-from steadybeam.core.workflows.hazards import check_modelled
-from steadybeam.core.workflows.job import Clock, Job
-from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
-from steadybeam.core.workflows.plan import evaluate_plan, plan_case, recompute
 
 
 class Context(TypedDict, total=False):
@@ -68,19 +69,19 @@ def dose(
     case: Case, plan: Plan, settings: Settings | None = None, *, per_beam: bool = False, **context: Unpack[Context]
 ) -> DoseResult:
     """The nominal dose and LET of any scanned plan."""
-    job = _job_for(plan, settings, context)
+    job = job_for_plan(plan, settings, context)
     with threads(job.config.threads):
         return recompute(job, case, plan, per_beam)
 
 
 def evaluate(case: Case, plan: Plan, settings: Settings | None = None, **context: Unpack[Context]) -> PlanResult:
     """Any scanned plan in every scenario, judged by the constraints and checks of the settings."""
-    job = _job_for(plan, settings, context)
+    job = job_for_plan(plan, settings, context)
     with threads(job.config.threads):
         return evaluate_plan(job, case, plan, "dose_gy" in (settings or {}).get("prescription", {}))
 
 
-def _job_for(plan: Plan, settings: Settings | None, context: Context) -> Job:
+def job_for_plan(plan: Plan, settings: Settings | None, context: Context) -> Job:
     """A generic model stands in only where the plan was made with it, or the user asks for it by name."""
     check_modelled(plan)
     made_with = {"machine": plan.machine_name == GENERIC_NAME, "calibration": plan.calibration_name == "generic"}

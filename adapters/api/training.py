@@ -1,34 +1,76 @@
-"""`train`, `predict` and `reproduce` on values in memory. `cohort` and `example` build what they learn from."""
+"""`cohort`, `train`, `predict` and `reproduce` on values in memory."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from attrs import evolve
 
-from steadybeam.adapters.api.cohort import cohort, example
-from steadybeam.adapters.api.planning import Context, make_job
-from steadybeam.adapters.files import models
-from steadybeam.adapters.files.cohorts import read_cohort
-from steadybeam.adapters.files.resumable import begun, claimed, replacing, write_state
+from steadybeam.adapters.api.planning import Context, job_for_plan, make_job
+from steadybeam.adapters.batch.patients import PatientRois
+from steadybeam.adapters.cluster.each import run_each
+from steadybeam.adapters.disk.output import resolved
+from steadybeam.adapters.disk.resumable import begun, claimed, replacing, write_state
+from steadybeam.adapters.training import model_folder as models
+from steadybeam.adapters.training.building import Built, Order, build, scenarios_in
+from steadybeam.adapters.training.experiment import QUICK, QUICK_SETTINGS, Reproduction, Size, run_experiment
 from steadybeam.core.compute import thread_count, threads, torch_threads
-from steadybeam.core.contracts.config import Settings, merge
-from steadybeam.core.contracts.options import unstructure
+from steadybeam.core.contracts.config import Settings, check_solver, merge
+from steadybeam.core.contracts.job import Job
+from steadybeam.core.contracts.options import Choice, structure, unstructure
 from steadybeam.core.contracts.training import Trained
 from steadybeam.core.errors import unknown
-from steadybeam.core.optimisation.solver import check_solver
+from steadybeam.core.evaluation.notes import about_scene
+from steadybeam.core.patient.scene import prepare
+from steadybeam.core.planning.plan import make_example
+from steadybeam.core.prediction import predict as prediction
+from steadybeam.core.prediction.train import KINDS, Training, epochs, scores
+from steadybeam.core.values.anatomy import Example
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.cohort import Cohort
+from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Prediction
-from steadybeam.core.workflows import predict as prediction
-from steadybeam.core.workflows.job import Job
-from steadybeam.core.workflows.notes import about_scene
-from steadybeam.core.workflows.reproduce import QUICK, QUICK_SETTINGS, Reproduction, Size, run_experiment
-from steadybeam.core.workflows.scene import prepare
-from steadybeam.core.workflows.train import KINDS, Training, epochs, scores
 
-__all__ = ["cohort", "example", "predict", "read_cohort", "reproduce", "train"]
+COHORT_DEFAULTS = {"preset": "non-robust", "engine": "pencil-beam"}
+
+
+def example(
+    case: Case, plan: Plan | None = None, settings: Settings | None = None, **context: Unpack[Context]
+) -> Example:
+    """One training example: the plan, or else a non-robust one made here, recomputed in the settings' scenarios."""
+    job = _cohort_job(context, plan, settings or {})
+    if not plan:
+        check_solver(job.registry, job.config)
+    with threads(job.config.threads):
+        return make_example(job, case, plan, scenarios_in(settings or {}))
+
+
+def cohort(
+    patients: int | Path | str,
+    out: Path | str,
+    settings: Settings | None = None,
+    *,
+    rois: PatientRois | Path | str | None = None,
+    organs: Sequence[str] = ("bladder", "rectum"),
+    spread: float = 0.5,
+    simulator: Choice | str = "pelvis",
+    scheduler: str | None = None,
+    workers: int | None = None,
+    **context: Unpack[Context],
+) -> Built:
+    """Build or complete a cohort in `out`, from a number of simulated patients or a folder of patients' folders.
+
+    A case that lacks one of `organs` is left out. Training patients' errors are larger or smaller than the settings'
+    by up to the share `spread`. `rois`, `scheduler` and `workers` are as for `batch`.
+    """
+    settings = dict(settings or {})
+    job, simulator = _cohort_job(context, None, settings), structure(simulator, Choice, "the simulator")
+    sent: Context = {"machine": job.machine if context.get("machine") else None, "registry": context.get("registry")}
+    sent["calibration"] = job.calibration if context.get("calibration") else None
+    order = Order(resolved(out), simulator, tuple(organs), spread, partial(_cohort_job, sent))
+    return build(order, job, patients, settings, rois, partial(run_each, scheduler=scheduler, workers=workers))
 
 
 def train(
@@ -104,7 +146,7 @@ def _state(job: Job, cohort: Cohort, kinds: Sequence[str]) -> dict[str, Any]:
 
 
 def _finish(folder: Path, state: dict[str, Any], training: Training, cohort: Cohort) -> None:
-    from steadybeam.adapters.report.training import training_page
+    from steadybeam.adapters.training.page import training_page
 
     held = [kind for kind in KINDS if kind in training.runs or state["predictors"][kind].get("model")]
     for kind in {*held} - {*training.runs}:  # a copy, so that this folder needs no other
@@ -113,3 +155,9 @@ def _finish(folder: Path, state: dict[str, Any], training: Training, cohort: Coh
         path.write_text(training_page(training, cohort), "utf-8")
     curves = {k: {"training": run.training_loss, "validation": run.validation_loss} for k, run in training.runs.items()}
     write_state(folder / models.STATE, state | {"finished": held, "loss": curves, "test": training.scores})
+
+
+def _cohort_job(context: Context, plan: Plan | None, settings: Settings) -> Job:
+    """The settings' scenarios are those to recompute in; a plan made here has its preset's own."""
+    planning = merge(COHORT_DEFAULTS, {key: value for key, value in settings.items() if key != "scenarios"})
+    return job_for_plan(plan, planning, context) if plan else make_job(planning, **context)

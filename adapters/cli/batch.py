@@ -11,7 +11,7 @@ from steadybeam.adapters.cli import common
 from steadybeam.adapters.cli.training import ModelOption, with_model
 
 if TYPE_CHECKING:
-    from steadybeam.core.values.batch import Outcome
+    from steadybeam.adapters.batch.outcomes import Outcome
 
 app = typer.Typer()
 
@@ -41,7 +41,7 @@ def batch(
 ) -> None:
     """Plan every patient under a folder, and sum them up. Exits with 1 if a patient has no plan."""
     from steadybeam.adapters.api.batch import batch
-    from steadybeam.adapters.report.batch import CAPTION, batch_table, verdict
+    from steadybeam.adapters.batch.page import CAPTION, batch_table, verdict
 
     def finished(outcome: Outcome, done: int, total: int) -> None:
         typer.echo(f"[{done}/{total}] {outcome.label}: {outcome.status}", err=True)

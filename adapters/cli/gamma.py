@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from steadybeam.adapters.cli.common import Threads
-from steadybeam.adapters.files.output import check_free
+from steadybeam.adapters.disk.output import check_free
 from steadybeam.core.errors import require
 
 app = typer.Typer()
@@ -37,7 +37,7 @@ def gamma(
     require((case is None) == (roi is None), "--roi and --case go together: --case CASE_DIR --roi NAME.")
     from steadybeam.adapters.api import gamma as api
     from steadybeam.adapters.dicom import read_case, read_stored_dose
-    from steadybeam.core.workflows.roles import find
+    from steadybeam.core.patient.roles import find
 
     if map_file:
         api.check_map(map_file)

@@ -18,7 +18,7 @@ from steadybeam.adapters.cli.common import (
     progress_bars,
     settings,
 )
-from steadybeam.adapters.files.output import check_free, new_file
+from steadybeam.adapters.disk.output import check_free, new_file
 
 app = typer.Typer()
 raystation = typer.Typer(help="The script that plans from inside RayStation.", no_args_is_help=True)
@@ -46,8 +46,8 @@ def matrad(
     check_free(out)
     from steadybeam.adapters.api import planning
     from steadybeam.adapters.hosts import matrad as host
-    from steadybeam.core.workflows.job import Clock
-    from steadybeam.core.workflows.roles import choices
+    from steadybeam.core.contracts.job import Clock
+    from steadybeam.core.patient.roles import choices
 
     clock = Clock(STARTED)
     job = planning.make_job(chosen)

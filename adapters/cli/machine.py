@@ -26,8 +26,8 @@ def import_(
 ) -> None:
     """Convert to steadybeam's format, with the name, energies, MU limits, snout and spot tune of the clinic's plans."""
     from steadybeam.adapters.api.machine import import_machine
+    from steadybeam.adapters.disk.output import check_free
     from steadybeam.adapters.files.machines import save_machine
-    from steadybeam.adapters.files.output import check_free
 
     check_free(out, file=True)
     machine = import_machine(source, plan or (), name=name)
@@ -41,8 +41,8 @@ def import_(
 @app.command()
 def show(source: Source) -> None:
     """Check a machine file, and print what it holds."""
+    from steadybeam.adapters.commissioning.page import beam_table
     from steadybeam.adapters.files.machines import load_machine
-    from steadybeam.adapters.report.machine import beam_table
 
     machine = load_machine(source)
     _print_facts(machine)
@@ -74,9 +74,9 @@ def fit(
 ) -> None:
     """Commission a machine from measurements. Exits with 1 if a residual is out of tolerance."""
     from steadybeam.adapters.api.machine import fit_machine
-    from steadybeam.adapters.files.commissioning import read_measurements, save_commissioning
-    from steadybeam.adapters.files.output import check_free
-    from steadybeam.adapters.report.machine import residual_tables, verdict
+    from steadybeam.adapters.commissioning.files import read_measurements, save_commissioning
+    from steadybeam.adapters.commissioning.page import residual_tables, verdict
+    from steadybeam.adapters.disk.output import check_free
 
     check_free(out)
     measured = read_measurements(depth_doses, spot_sizes, dose_per_mu, chamber_radius, surface)
@@ -110,6 +110,6 @@ def _shifter(pair: str) -> RangeShifter:
 
 
 def _print_facts(machine: Machine) -> None:
-    from steadybeam.adapters.report.machine import facts
+    from steadybeam.adapters.commissioning.page import facts
 
     print_table(("Machine", ""), facts(machine).items())

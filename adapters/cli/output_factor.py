@@ -8,7 +8,7 @@ import typer
 from attrs import asdict
 
 from steadybeam.adapters.cli.common import Assignments, print_table, progress_bars, settings
-from steadybeam.adapters.files.output import check_free, new_file, new_folder
+from steadybeam.adapters.disk.output import check_free, new_file, new_folder
 from steadybeam.core.values.reading import Reading
 
 app = typer.Typer(help="Output factors, and a second check of monitor units.", no_args_is_help=True)
@@ -34,7 +34,7 @@ def simulate(
 ) -> None:
     """Write a simulated clinic's table of measurements."""
     from steadybeam.adapters.api import output_factor as api
-    from steadybeam.adapters.files.output_factor_tables import write_measurements
+    from steadybeam.adapters.output_factors.tables import write_measurements
 
     with new_file(out) as file:
         write_measurements(file, api.simulate(rows, seed=seed, noise_percent=noise))
@@ -57,8 +57,8 @@ def fit(
 ) -> None:
     """Fit a model to measurements, cross-validate it, and list likely typing errors."""
     from steadybeam.adapters.api import output_factor as api
-    from steadybeam.adapters.report import output_factor_rows as rows
-    from steadybeam.core.workflows.output_factor_model import describe
+    from steadybeam.adapters.output_factors import rows
+    from steadybeam.core.output_factors.model import describe
 
     check_free(out, file=True)
     table, options = api.read_measurements(data, _warn), settings(None, assignments)
@@ -108,8 +108,8 @@ def predict(
 ) -> None:
     """Predict output factors with 95 % intervals, and MU for a dose."""
     from steadybeam.adapters.api import output_factor as api
-    from steadybeam.adapters.files import output_factor_tables as tables
-    from steadybeam.adapters.files.mu_columns import PREDICTED_MU
+    from steadybeam.adapters.output_factors import tables
+    from steadybeam.adapters.output_factors.mu_columns import PREDICTED_MU
     from steadybeam.core.errors import require
 
     check_free(out, file=True)
@@ -144,8 +144,8 @@ def suggest(
 ) -> None:
     """List the fields to measure next, to shrink the uncertainty most."""
     from steadybeam.adapters.api import output_factor as api
-    from steadybeam.adapters.files.output_factor_tables import fields_of, read_fields
     from steadybeam.adapters.files.tables import write_table
+    from steadybeam.adapters.output_factors.tables import fields_of, read_fields
 
     if out:
         check_free(out, file=True)
@@ -175,8 +175,8 @@ def evaluate(
 ) -> None:
     """Compare the models on a table as the paper did, in one HTML report."""
     from steadybeam.adapters.api import output_factor as api
-    from steadybeam.adapters.report import output_factor_rows as rows
-    from steadybeam.adapters.report.output_factor_study import study_page
+    from steadybeam.adapters.output_factors import rows
+    from steadybeam.adapters.output_factors.study_page import study_page
 
     check_free(out, file=_is_page(out))
     table, models = api.read_measurements(data, _warn), model or api.BUNDLED_MODELS
@@ -205,8 +205,8 @@ def check(
     from hashlib import sha256
 
     from steadybeam.adapters.api import output_factor as api
-    from steadybeam.adapters.report import output_factor_rows as rows
-    from steadybeam.adapters.report.mu_check import check_page
+    from steadybeam.adapters.output_factors import rows
+    from steadybeam.adapters.output_factors.check_page import check_page
 
     check_free(out, file=_is_page(out))
     result = api.check(

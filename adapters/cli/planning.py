@@ -27,12 +27,12 @@ from steadybeam.adapters.cli.common import (
     settings,
 )
 from steadybeam.adapters.cli.training import ModelOption, with_model
-from steadybeam.adapters.files.output import check_free
+from steadybeam.adapters.disk.output import check_free
 from steadybeam.core.errors import require
 
 if TYPE_CHECKING:
     from steadybeam.adapters.api.planning import Context
-    from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
+    from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
 
 app = typer.Typer()
 PlanFile = Annotated[list[Path], typer.Option("--plan", metavar="FILE", help="An RT Ion Plan.")]
@@ -80,8 +80,8 @@ def plan(
     with _working(out, chosen, machine, calibration) as context:
         from steadybeam.adapters.api import planning
         from steadybeam.adapters.dicom import read_case
-        from steadybeam.adapters.files.reference import read_reference
         from steadybeam.adapters.files.results import save_plan
+        from steadybeam.adapters.training.reference import read_reference
 
         case, made = read_case(case_dir), planning.make_job(chosen, **context).config
         require(made.mimic or not model, f"Preset '{made.preset}' mimics nothing, so it cannot use --model.")
@@ -166,7 +166,7 @@ def _working(
     """Checks what can be checked before a patient is read, and shows progress."""
     check_free(out)
     from steadybeam.adapters.api.planning import make_job
-    from steadybeam.core.workflows.job import Clock
+    from steadybeam.core.contracts.job import Clock
 
     job = make_job(chosen, machine=machine, calibration=calibration, clock=Clock(STARTED))
     job.clock.switch("read")
@@ -182,7 +182,7 @@ def _working(
 
 def _show(result: PlanResult | DoseResult, out: Path) -> None:
     from steadybeam.adapters.files.summary import summarise
-    from steadybeam.core.workflows.roles import choices
+    from steadybeam.core.patient.roles import choices
 
     summary = summarise(result)
     metrics, evaluation, goals = summary["metrics"], summary["evaluation"], summary.get("goals")

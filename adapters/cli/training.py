@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from steadybeam.adapters.cli import common
-from steadybeam.adapters.files.output import check_free
+from steadybeam.adapters.disk.output import check_free
 from steadybeam.core.errors import require
 
 app = typer.Typer()
@@ -80,15 +80,16 @@ def train(
 ) -> None:
     """Train or fine-tune the two networks. Runs under torchrun too."""
     from steadybeam.adapters.api import training
+    from steadybeam.adapters.training.cohort_folder import read_cohort
     from steadybeam.core.compute import thread_count
     from steadybeam.core.contracts.protocols import silent
-    from steadybeam.core.workflows.train import KINDS, SCORES
+    from steadybeam.core.prediction.train import KINDS, SCORES
 
     both = {"epochs": epochs, "fine_tune": fine_tune or bool(model) or None}
     flags: dict[str, Any] = {f"{kind}_predictor": both for kind in KINDS}
     share = max(thread_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
     chosen = with_model(model, common.settings(config, assignments, preset=preset, threads=threads, **flags))
-    examples = training.read_cohort(cohort_dir)
+    examples = read_cohort(cohort_dir)
     with _process_group() as leader, common.progress_bars() if leader else nullcontext(silent) as progress:
         kinds = [only.lower()] if only else KINDS
         done = training.train(
@@ -120,8 +121,8 @@ def predict(
     check_free(out)
     from steadybeam.adapters.api import planning, training
     from steadybeam.adapters.dicom import read_case
-    from steadybeam.adapters.files.reference import save_prediction
-    from steadybeam.core.workflows.roles import choices
+    from steadybeam.adapters.training.reference import save_prediction
+    from steadybeam.core.patient.roles import choices
 
     course = {"dose_gy": prescription, "fractions": fractions}
     chosen = common.settings(config, assignments, rois, preset=preset, threads=threads, prescription=course)
@@ -154,8 +155,8 @@ def reproduce(
     from attrs import evolve
 
     from steadybeam.adapters.api import training
-    from steadybeam.adapters.report.reproduce import CAPTION, comparison, save_reproduction
-    from steadybeam.core.workflows.reproduce import QUICK, Size
+    from steadybeam.adapters.training.experiment import QUICK, Size
+    from steadybeam.adapters.training.experiment_page import CAPTION, comparison, save_reproduction
 
     counts: dict[str, Any] = {"test": patients, "training": training_patients}
     size = evolve(QUICK if quick else Size(), **{key: count for key, count in counts.items() if count is not None})
@@ -168,7 +169,7 @@ def reproduce(
 
 
 def with_model(model: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
-    from steadybeam.adapters.files.models import model_settings
+    from steadybeam.adapters.training.model_folder import model_settings
     from steadybeam.core.contracts.config import merge
 
     return merge(model_settings(model), chosen) if model else chosen

@@ -9,8 +9,9 @@ from steadybeam.adapters.dicom.datasets import CT, STRUCTURES, File, Folder, ite
 from steadybeam.adapters.dicom.export import RESEARCH
 from steadybeam.adapters.dicom.identity import identity_of, is_simulated
 from steadybeam.adapters.dicom.nearby import named_ct_near
-from steadybeam.adapters.dicom.structures import drawings, frames_of_reference, place_all, referenced_series
+from steadybeam.adapters.dicom.structures import drawings, frames_of_reference, referenced_series
 from steadybeam.core.errors import require
+from steadybeam.core.patient.contours.drawings import place_all
 from steadybeam.core.values.case import Case
 
 _OTHER_FRAME = "The structure set is in another frame of reference than the CT. Export the CT on which it was drawn."

@@ -9,7 +9,7 @@ from pydicom import uid
 from steadybeam.adapters.dicom.export import header, image_plane, save
 from steadybeam.adapters.dicom.identity import STRUCTURE_SET, completed, derived_uid
 from steadybeam.adapters.dicom.structures_export import structure_set
-from steadybeam.adapters.files.output import new_folder
+from steadybeam.adapters.disk.output import new_folder
 from steadybeam.core.errors import require
 from steadybeam.core.values.case import Case
 

@@ -10,12 +10,12 @@ from attrs import frozen
 from pydicom.dataset import Dataset
 from pydicom.pixels.utils import pixel_array
 
-from steadybeam.adapters.dicom.datasets import File, blaming, items, number, text
-from steadybeam.adapters.dicom.gaps import gap_notes
-from steadybeam.adapters.dicom.stack import Plane, Stack
+from steadybeam.adapters.dicom.datasets import File, blaming, items, number, plane_of, text
 from steadybeam.adapters.dicom.strays import strays
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.limits import check_size
+from steadybeam.core.patient.gaps import gap_notes
+from steadybeam.core.patient.stack import Plane, Stack
 from steadybeam.core.values.grid import Array, Volume
 
 AIR_HU = -1000
@@ -101,7 +101,7 @@ def _slice(frame: Frame) -> Slice:
             raise SteadybeamError(f"{series} is not in HU: its RescaleType is {units!r}. {_EXPORT_HU}")
         slope, intercept = number(frame.data, "RescaleSlope"), number(frame.data, "RescaleIntercept")
         require(slope and intercept is not None, "Without RescaleSlope and RescaleIntercept its HU are unknown.")
-        one = Slice(frame, Plane.of(frame.data), slope or 1, intercept or 0)
+        one = Slice(frame, plane_of(frame.data), slope or 1, intercept or 0)
         require(max(abs(one.slope), abs(one.intercept)) < 1e6, "Its rescaling gives no CT numbers. Export it in HU.")
         return one
 

@@ -19,6 +19,7 @@ from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.patient.stack import Plane
 from steadybeam.core.values.grid import Array
 
 CT, STRUCTURES, PLAN, DOSE = "CT image", "RT Structure Set", "RT Ion Plan", "RT Dose"
@@ -192,3 +193,14 @@ def exactly(count: int, data: Dataset, keyword: str) -> Array:
     found = numbers(data, keyword)
     require(len(found) == count, f"{keyword} holds {len(found)} values, not {count}. Export the file again.")
     return found
+
+
+def plane_of(data: Dataset) -> Plane:
+    along_row, along_column = exactly(6, data, "ImageOrientationPatient").reshape(2, 3)
+    steps = np.array([along_column, along_row]) * exactly(2, data, "PixelSpacing")[:, None]
+    corner, lengths = exactly(3, data, "ImagePositionPatient"), np.abs(steps).max(1)
+    require(
+        lengths.min() > 1e-3 and max(*lengths, *np.abs(corner)) < 1e5,
+        "The pixel spacing, orientation or position is not that of a patient. Export the file again.",
+    )
+    return Plane(corner, steps, (int(data.Rows), int(data.Columns)))

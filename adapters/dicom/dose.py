@@ -9,11 +9,11 @@ from attrs import evolve, field, frozen
 from pydicom.dataset import Dataset
 from pydicom.pixels.utils import pixel_array
 
-from steadybeam.adapters.dicom.datasets import DOSE, exactly, items, number, open_file, text
+from steadybeam.adapters.dicom.datasets import DOSE, exactly, items, number, open_file, plane_of, text
 from steadybeam.adapters.dicom.identity import identity_of, is_simulated
-from steadybeam.adapters.dicom.stack import SAME_PLANE_MM, Plane, Stack
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
+from steadybeam.core.patient.stack import SAME_PLANE_MM, Plane, Stack
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Volume
 
@@ -79,7 +79,7 @@ def read_dose(path: Path) -> Dose:
 
 
 def _planes(data: Dataset) -> list[Plane]:
-    first, count = Plane.of(data), int(data.get("NumberOfFrames") or 1)
+    first, count = plane_of(data), int(data.get("NumberOfFrames") or 1)
     check_size("voxels", count * first.shape[0] * first.shape[1])
     if count == 1:
         return [first]

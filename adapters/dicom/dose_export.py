@@ -10,7 +10,7 @@ from pydicom.tag import Tag
 from steadybeam.adapters.dicom.dose import StoredDose
 from steadybeam.adapters.dicom.export import dataset, decimal, fitted, header, image_plane, reference, save
 from steadybeam.adapters.dicom.identity import completed
-from steadybeam.adapters.files.output import new_file
+from steadybeam.adapters.disk.output import new_file
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose

@@ -9,6 +9,7 @@ from pydicom.dataset import Dataset
 
 from steadybeam.adapters.dicom.datasets import PLAN, items, number, numbers, open_file, scan, text
 from steadybeam.adapters.dicom.layers import is_out, read_layers
+from steadybeam.core.commissioning.delivery import shown_by
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
 from steadybeam.core.values.case import POSITIONS
@@ -54,24 +55,12 @@ def read_delivery(path: Path) -> tuple[str, Delivery]:
     """A machine's name, and what one of its plans shows it to deliver: the machine itself may allow more."""
     with open_file(path, PLAN).reading() as data:
         plan = _plan(data)
-        require(
-            plan.spots and all(beam.unit == "MU" for beam in plan.beams),
-            "The plan has no scanned spots in MU. Give one of the machine's treatment plans.",
-        )
-        scanned = {beam.number for beam in plan.beams if beam.layers}
+        shown, scanned = shown_by(plan), {beam.number for beam in plan.beams if beam.layers}
         beams = [beam for beam in items(data, "IonBeamSequence") if number(beam, "BeamNumber") in scanned]
-        first = items(beams[0], "IonControlPointSequence")[0]
-        layers = [layer for beam in plan.beams for layer in beam.layers]
-        painted_mu = np.concatenate([layer.meterset / layer.paintings for layer in layers])
-        widest_mm = 2 * np.abs(np.concatenate([layer.xy_mm for layer in layers])).max(0)
-        return plan.machine_name, Delivery(
-            energies_mev=tuple(sorted({layer.energy_mev for layer in layers})),
-            min_mu=float(painted_mu.min()),
-            max_mu=float(painted_mu.max()),
+        return plan.machine_name, evolve(
+            shown,
             snout_id=next((text(snout, "SnoutID") for snout in items(beams[0], "SnoutSequence")), ""),
-            snout_position_mm=max(filter(None, (beam.snout_mm for beam in plan.beams if beam.layers)), default=None),
-            spot_tune_id=text(first, "ScanSpotTuneID") or Delivery().spot_tune_id,
-            field_mm=(float(widest_mm[0]), float(widest_mm[1])),
+            spot_tune_id=text(items(beams[0], "IonControlPointSequence")[0], "ScanSpotTuneID") or shown.spot_tune_id,
             shifter_offset_mm=next(_shifter_offsets_mm(beams), 0.0),
         )
 

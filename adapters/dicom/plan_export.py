@@ -11,7 +11,7 @@ from pydicom.dataset import Dataset
 from steadybeam.adapters.dicom.export import RESEARCH, dataset, fitted, header, now, reference, save
 from steadybeam.adapters.dicom.identity import STRUCTURE_SET, completed
 from steadybeam.adapters.dicom.plan import CALIBRATED_BY
-from steadybeam.adapters.files.output import new_file
+from steadybeam.adapters.disk.output import new_file
 from steadybeam.core.errors import require
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.machine import Machine

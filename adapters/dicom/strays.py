@@ -6,7 +6,7 @@ import numpy as np
 from pydicom.dataset import Dataset
 
 from steadybeam.adapters.dicom.datasets import numbers, text
-from steadybeam.adapters.dicom.stack import MISPLACED_MM
+from steadybeam.core.patient.stack import MISPLACED_MM
 from steadybeam.core.values.grid import Array
 
 _BULK = 3  # a stack has at least this many images, and this many times as many as there are strays

@@ -10,11 +10,11 @@ from attrs import evolve
 from pydicom import uid
 from pydicom.dataset import Dataset
 
-from steadybeam.adapters.dicom.contours import trace
 from steadybeam.adapters.dicom.datasets import items, number, numbers
 from steadybeam.adapters.dicom.export import RESEARCH, dataset, fitted, header, now, reference, save, store
 from steadybeam.adapters.dicom.identity import STRUCTURE_SET, completed
-from steadybeam.adapters.files.output import new_file
+from steadybeam.adapters.disk.output import new_file
+from steadybeam.core.patient.contours.filling import trace
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Grid
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from steadybeam.core.errors import SteadybeamError, require, unknown
+from steadybeam.core.physics.matter import PLASTIC_SPR_PER_G_CC
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Machine, RangeShifter
 
@@ -19,9 +20,6 @@ COLUMNS = (
     *("NominalEnergy", "MeanEnergy", "EnergySpread", "ProtonsMU"),
     *(name for n in "12" for name in (f"Weight{n}", *(f"{quantity}{n}{axis}" for quantity, axis in _OPTICS))),
 )
-# RS_material is a row of one installation's list, so plastic is assumed: PMMA and polycarbonate are within 1 % of this.
-# It sets how thick the slab is; the range that it takes is RS_WET whatever the material.
-PLASTIC_SPR_PER_G_CC = 0.965
 
 Line = tuple[int, str]
 
@@ -118,6 +116,7 @@ def _shifter(lines: list[Line]) -> RangeShifter | None:
     require(kind.casefold() in ("binary", "analog"), f"line {number}: RS_type is binary, analog, none or empty.")
     missing = [key for key in ("RS_ID", "RS_density", "RS_WET") if key not in given]
     require(not missing, f"a range shifter lacks {' and '.join(missing)}. Add a line for each.")
+    # RS_material is a row of one installation's list, so plastic is assumed. That sets only how thick the slab is.
     spr = round(PLASTIC_SPR_PER_G_CC * _number(*given["RS_density"]), 4)
     return RangeShifter(given["RS_ID"][0], _number(*given["RS_WET"]), spr)
 

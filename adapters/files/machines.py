@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from attrs import asdict, evolve, frozen
+from attrs import asdict, frozen
 
+from steadybeam.adapters.disk.output import new_file
 from steadybeam.adapters.files.bdl import is_bdl, parse_bdl
-from steadybeam.adapters.files.machine_checks import check_machine
-from steadybeam.adapters.files.output import new_file
 from steadybeam.adapters.files.text import read_text
+from steadybeam.core.commissioning.delivery import with_default_min_mu
+from steadybeam.core.commissioning.machine_checks import check_machine
 from steadybeam.core.contracts.config import parse_toml
 from steadybeam.core.contracts.options import structure
 from steadybeam.core.errors import SteadybeamError, require
@@ -19,8 +20,6 @@ from steadybeam.core.values.machine import Delivery, Machine, RangeShifter
 
 VERSION = 1
 MAX_BYTES = 5_000_000
-# An MU is 2e6 protons on one make of machine and 1e8 on another, so a default limit has to be stated in protons.
-SMALLEST_SPOT_PROTONS = 2e6
 
 
 @frozen
@@ -70,12 +69,6 @@ def save_machine(machine: Machine, path: str | Path) -> None:
     text = _to_toml(load_machine(machine))
     with new_file(Path(path)) as staged:
         staged.write_text(text, "utf-8")
-
-
-def with_default_min_mu(machine: Machine) -> Machine:
-    """For a machine whose smallest spot is not known."""
-    min_mu = float(f"{SMALLEST_SPOT_PROTONS / machine.protons_per_mu.min():.1g}")
-    return evolve(machine, delivery=evolve(machine.delivery, min_mu=min_mu))
 
 
 def _read(path: Path) -> Machine:

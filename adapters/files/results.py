@@ -7,11 +7,11 @@ from attrs import evolve
 
 from steadybeam.adapters.dicom import write_case, write_dose, write_let, write_plan
 from steadybeam.adapters.dicom.structures_export import write_amended
-from steadybeam.adapters.files.output import new_folder
+from steadybeam.adapters.disk.output import new_folder
 from steadybeam.adapters.files.summary import summarise
+from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
-from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
 
 
 def save_plan(result: PlanResult, folder: Path | str, *, with_case: bool = False) -> None:

@@ -1,14 +1,13 @@
 """`summary.json`: a result's figures and how they were made. It never holds the patient's name or ID."""
 
-from importlib.metadata import version
 from typing import Any
 
-from steadybeam.core.analysis.dvh import metrics
-from steadybeam.core.contracts.options import Choice, unstructure
-from steadybeam.core.workflows.outcomes import DoseResult, PlanResult
+from steadybeam.core.contracts.options import unstructure
+from steadybeam.core.evaluation.dvh import metrics
+from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
+from steadybeam.core.evaluation.provenance import plugins_used, versions
 
 SUMMARY_VERSION = 1
-LIBRARIES = ("steadybeam", "numpy", "scipy", "numba", "torch")
 
 
 def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
@@ -19,7 +18,7 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
         "notice": "Research software, not a medical device.",
         "notes": list(result.notes),
         "simulated": scene.case.simulated,
-        "machine": "generic" if job.machine.generic else job.machine.name,
+        "machine": job.machine.label,
         "calibration": job.calibration.name,
         "dose_unit": "Gy(RBE) for the course",
         "fractions": plan.fractions,
@@ -29,7 +28,7 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
             {"roi": each.roi.name, "spr": each.spr, "source": each.source} for each in scene.medium.materials
         ],
         "spots": plan.spots,
-        "layers": sum(len(beam.layers) for beam in plan.beams),
+        "layers": plan.layers,
         "delivery_time_s": job.machine.delivery_time_s(plan),
         "beams": [
             {
@@ -44,9 +43,9 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
             }
             for beam in plan.beams
         ],
-        "components": _components(result),
+        "components": plugins_used(result),
         "config": unstructure(job.config),
-        "versions": {name: version(name) for name in LIBRARIES},
+        "versions": versions(),
         "timings_s": job.clock.timings_s(),
     }
 
@@ -98,20 +97,3 @@ def _evaluation(engine: str, protons: tuple[int, ...], percents: tuple[float, ..
         "protons_by_scenario": list(protons),
         "uncertainty_percent_by_scenario": list(percents),
     }
-
-
-def _components(result: PlanResult | DoseResult) -> list[dict[str, str]]:
-    """The plugins that took part."""
-    config = result.job.config
-    used: list[tuple[str, Choice]] = [("engine", config.engine)]
-    if isinstance(result, PlanResult) and result.runs:
-        used += [("engine", config.optimiser_engine), ("cost", config.cost), ("solver", config.solver)]
-        used += [("loss", term.loss) for term in config.mimic] + [("constraint", choice) for choice in config.linear]
-        used += [
-            ("loss", config.mean_dose_loss if g.metric.kind == "mean" else config.dose_volume_loss)
-            for g in config.objectives
-        ]
-        source = result.prediction.source if result.prediction else ""
-        used += [("predictor", c) for c in (config.nominal_predictor, config.scenario_predictor) if c.name in source]
-    found = dict.fromkeys(result.job.registry.find(family, choice.name) for family, choice in used)
-    return [{"family": c.family, "name": c.name, "package": c.package, "version": c.version} for c in found]

@@ -11,9 +11,9 @@ from attrs import evolve
 
 from steadybeam.adapters.api.arrays import Layout
 from steadybeam.adapters.dicom.identity import STRUCTURE_SET
-from steadybeam.adapters.dicom.stack import Plane, Stack
-from steadybeam.adapters.dicom.structures import Drawing, place
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.patient.contours.drawings import Drawing, place
+from steadybeam.core.patient.stack import Plane, Stack
 from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.plan import Beam, Plan

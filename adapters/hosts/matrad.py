@@ -9,24 +9,18 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.adapters.api.arrays import Layout
+from steadybeam.adapters.disk.output import new_folder
 from steadybeam.adapters.files import results
-from steadybeam.adapters.files.output import new_folder
 from steadybeam.adapters.hosts.matfiles import cells, file_bytes, read_variables
-from steadybeam.adapters.hosts.matrad_beams import (
-    KINDS,
-    Kernel,
-    as_head_first_supine,
-    machine_from_kernels,
-    steering,
-    weights_of,
-)
+from steadybeam.adapters.hosts.matrad_beams import KINDS, as_head_first_supine, steering, weights_of
+from steadybeam.core.commissioning.base_data import Kernel, machine_from_kernels
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.results import Prediction
-from steadybeam.core.workflows.outcomes import PlanResult
 
 FORMAT_VERSION = 1
 RESULT_FILE = "matrad.mat"

@@ -12,22 +12,16 @@ from pyRadPlan.machines import load_from_name, validate_machine
 from steadybeam.adapters.api import planning
 from steadybeam.adapters.api.arrays import Layout
 from steadybeam.adapters.api.planning import Context
-from steadybeam.adapters.hosts.matrad_beams import (
-    KINDS,
-    Kernel,
-    as_head_first_supine,
-    machine_from_kernels,
-    steering,
-    weights_of,
-)
+from steadybeam.adapters.hosts.matrad_beams import KINDS, as_head_first_supine, steering, weights_of
+from steadybeam.core.commissioning.base_data import Kernel, machine_from_kernels
 from steadybeam.core.contracts.config import Settings, merge
 from steadybeam.core.errors import require
+from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.results import Prediction
-from steadybeam.core.workflows.outcomes import PlanResult
 
 
 @frozen(eq=False)

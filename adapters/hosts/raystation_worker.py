@@ -9,14 +9,14 @@ from attrs import evolve
 from steadybeam.adapters.api import planning
 from steadybeam.adapters.api.arrays import Layout
 from steadybeam.adapters.api.planning import Context
-from steadybeam.adapters.files.output import check_free
+from steadybeam.adapters.disk.output import check_free
 from steadybeam.adapters.hosts.raystation import MM_PER_CM, AdapterError, Arrays, load_message, save_message
+from steadybeam.core.contracts.job import Job
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.patient.roles import choices
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Volume
 from steadybeam.core.values.plan import Beam
-from steadybeam.core.workflows.job import Job
-from steadybeam.core.workflows.roles import choices
 
 CGY_PER_GY = 100
 

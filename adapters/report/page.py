@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. A template beside this file extends `base.jinja`, and fills its `body` block."""
+"""Self-contained HTML pages. A template extends `base.jinja`, and fills its `body` block."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from importlib.metadata import version
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 if TYPE_CHECKING:
@@ -16,10 +16,10 @@ if TYPE_CHECKING:
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's
 
 
-def render(template: str, *, title: str, **values: Any) -> str:
-    """Values are escaped, and one that the template lacks is an error. Templates can call `embed`."""
+def render(package: str, template: str, *, title: str, **values: Any) -> str:
+    """A page from a template in a package's folder. Values are escaped, and one that it lacks is an error."""
     pages = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=ChoiceLoader([PackageLoader(package, "."), PackageLoader(__package__, ".")]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

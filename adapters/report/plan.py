@@ -2,14 +2,14 @@
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from steadybeam.adapters.files.summary import summarise
 from steadybeam.adapters.report import plan_charts, plan_tables
 from steadybeam.adapters.report.page import render
 from steadybeam.adapters.report.regions import regions_of
 from steadybeam.adapters.report.slices import backdrop, centre_mm, stills
 from steadybeam.adapters.report.viewer import viewer_data
 from steadybeam.adapters.report.washes import OPACITY, washes_of
-from steadybeam.core.workflows.outcomes import PlanResult
+from steadybeam.core.evaluation.dvh import metrics
+from steadybeam.core.evaluation.outcomes import PlanResult
 
 MOST_BYTES = 9_500_000
 MOST_BEAM_CHARTS = 24
@@ -18,18 +18,20 @@ DATA = "<!--viewer data-->"  # a user's text is escaped, so it cannot spell this
 
 def plan_report(result: PlanResult) -> str:
     """HTML of under 10 MB. It names the patient, if the case does."""
-    summary, regions, washes = summarise(result), regions_of(result), washes_of(result)
+    regions, washes = regions_of(result), washes_of(result)
     ct, histograms, patient = backdrop(result), plan_charts.Histograms.of(result), plan_tables.patient(result)
     drawn = [region for region in regions if region.drawn]
     shapes = {region: region.shape(result.scene.grid) for region in drawn}
     page = render(
+        __package__,
         "plan.jinja",
         title="Proton plan" if result.runs else "Evaluation of a proton plan",
         result=result,
-        summary=summary,
+        metrics=metrics(result.evaluation.dvhs),
+        predicted=metrics(result.predicted_dvhs or {}),
         patient=patient,
         page_label=_css_escaped(" · ".join(patient[key] for key in ("Patient", "Patient ID") if key in patient)),
-        course=plan_tables.course(result, summary),
+        course=plan_tables.course(result),
         goals=plan_tables.goal_rows(result),
         regions=regions,
         washes=washes,
@@ -46,8 +48,8 @@ def plan_report(result: PlanResult) -> str:
         ],
         meanings=plan_tables.MEANINGS,
         convergence=plan_charts.convergence(result.runs),
-        provenance=plan_tables.provenance(result, summary),
-        settings=plan_tables.settings(summary),
+        provenance=plan_tables.provenance(result),
+        settings=plan_tables.settings(result.job.config),
     )
     data = viewer_data(result, ct, washes, regions, histograms, MOST_BYTES - len(page.encode()))
     return page.replace(DATA, htmlsafe_json_dumps(data, allow_nan=False))

@@ -7,10 +7,10 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.adapters.report.chart import Axis, Chart, round_step
+from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Beam
 from steadybeam.core.values.results import Dvh, Solution
-from steadybeam.core.workflows.outcomes import PlanResult
 
 MOST_DOSES = 500
 MOST_ITERATIONS = 1000  # drawn

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
@@ -10,13 +9,15 @@ import numpy as np
 from attrs import evolve
 
 from steadybeam.adapters.report.regions import name_of
-from steadybeam.core.analysis.dvh import goal_values
+from steadybeam.core.contracts.config import Config
+from steadybeam.core.contracts.options import unstructure
+from steadybeam.core.evaluation.dvh import goal_values
+from steadybeam.core.evaluation.outcomes import PlanResult
+from steadybeam.core.evaluation.provenance import plugins_used, versions
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.plan import Beam
 from steadybeam.core.values.results import Status, Verdict
-from steadybeam.core.workflows.outcomes import PlanResult
 
-Summary = Mapping[str, Any]
 MOST_COLUMNS = 7
 MEANINGS = {
     Status.CONVERGED: "More iterations would not improve the plan.",
@@ -45,18 +46,15 @@ def _date(dicom: str) -> str:
     return re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", dicom)
 
 
-def course(result: PlanResult, summary: Summary) -> dict[str, str]:
-    prescription = result.job.config.prescription
+def course(result: PlanResult) -> dict[str, str]:
+    job, plan, prescription = result.job, result.plan, result.job.config.prescription
     return {
-        "Prescription": f"{prescription.dose_gy:.4g} Gy(RBE) in {counted(summary['fractions'], 'fraction')}, "
+        "Prescription": f"{prescription.dose_gy:.4g} Gy(RBE) in {counted(plan.fractions, 'fraction')}, "
         f"RBE {prescription.rbe:g}",
-        "Machine": summary["machine"],
-        "CT calibration": summary["calibration"],
-        "Plan": ", ".join(
-            counted(*pair)
-            for pair in [(len(result.plan.beams), "beam"), (summary["layers"], "layer"), (summary["spots"], "spot")]
-        ),
-        "Delivery time": f"about {summary['delivery_time_s']:.0f} s a fraction",
+        "Machine": job.machine.label,
+        "CT calibration": job.calibration.name,
+        "Plan": ", ".join(map(counted, (len(plan.beams), plan.layers, plan.spots), ("beam", "layer", "spot"))),
+        "Delivery time": f"about {job.machine.delivery_time_s(plan):.0f} s a fraction",
     }
 
 
@@ -150,17 +148,17 @@ def beam_name(beam: Beam) -> str:
     return f"{beam.number}: {beam.name}" if beam.name else str(beam.number)
 
 
-def provenance(result: PlanResult, summary: Summary) -> dict[str, str]:
-    evaluation, config, case = summary["evaluation"], result.job.config, result.scene.case
-    plugins = (f"{c['name']} ({c['family']}, {c['package']} {c['version']})" for c in summary["components"])
+def provenance(result: PlanResult) -> dict[str, str]:
+    evaluation, config, case = result.evaluation, result.job.config, result.scene.case
+    plugins = (f"{c['name']} ({c['family']}, {c['package']} {c['version']})" for c in plugins_used(result))
     grids = {"CT": case.ct.grid, "Dose grid": result.scene.grid}
     facts = {
         "Written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
-        "Dose": f"{evaluation['engine']}, to water, in {counted(evaluation['scenarios'], 'scenario')}",
-        "Statistics": evaluation["protons"]
-        and f"{evaluation['protons']:,} protons; {evaluation['uncertainty_percent']:.2f} % a voxel of the target "
-        f"in the noisiest scenario, and {result.evaluation.uncertainty_percent[0]:.2f} % in the nominal one",
-        "Predicted by": summary.get("predicted_by"),
+        "Dose": f"{evaluation.engine}, to water, in {counted(len(evaluation.protons), 'scenario')}",
+        "Statistics": sum(evaluation.protons)
+        and f"{sum(evaluation.protons):,} protons; {max(evaluation.uncertainty_percent):.2f} % a voxel of the target "
+        f"in the noisiest scenario, and {evaluation.uncertainty_percent[0]:.2f} % in the nominal one",
+        "Predicted by": result.prediction and result.prediction.source,
         "Preset and seed": f"{config.preset}, {config.seed}",
         **{
             name: "{} x {} x {} voxels of {:.3g} x {:.3g} x {:.3g} mm".format(*grid.shape, *grid.spacing_mm)
@@ -170,10 +168,10 @@ def provenance(result: PlanResult, summary: Summary) -> dict[str, str]:
         "Plan UID": result.plan.uid,
         "Machine in the plan": result.plan.machine_name,
         "Plugins": ", ".join(plugins),
-        "Versions": ", ".join(f"{name} {version}" for name, version in summary["versions"].items()),
+        "Versions": ", ".join(f"{name} {version}" for name, version in versions().items()),
     }
     return {name: value for name, value in facts.items() if value}
 
 
-def settings(summary: Summary) -> dict[str, str]:
-    return {key: json.dumps(value, ensure_ascii=False) for key, value in summary["config"].items()}
+def settings(config: Config) -> dict[str, str]:
+    return {key: json.dumps(value, ensure_ascii=False) for key, value in unstructure(config).items()}

@@ -5,12 +5,12 @@ from itertools import cycle
 import numpy as np
 from attrs import frozen
 
+from steadybeam.core.evaluation.outcomes import PlanResult
+from steadybeam.core.patient.roles import ROLES
+from steadybeam.core.patient.scene import labelled
 from steadybeam.core.patient.structures import RINGS
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.scene import Structure
-from steadybeam.core.workflows.outcomes import PlanResult
-from steadybeam.core.workflows.roles import ROLES
-from steadybeam.core.workflows.scene import labelled
 
 MOST = 250  # summary.json has them all
 MOST_DRAWN = 12

@@ -13,8 +13,8 @@ from PIL import Image, ImageColor
 from steadybeam.adapters.report.chart import path
 from steadybeam.adapters.report.regions import Region
 from steadybeam.adapters.report.washes import OPACITY, Wash
+from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array, Grid, Volume
-from steadybeam.core.workflows.outcomes import PlanResult
 
 BEYOND_DOSE_MM = 50
 MOST_CT_VOXELS = 16_000_000

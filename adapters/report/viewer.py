@@ -12,9 +12,9 @@ from steadybeam.adapters.report.plan_charts import Histograms
 from steadybeam.adapters.report.regions import Region
 from steadybeam.adapters.report.slices import PLANES, centre_mm
 from steadybeam.adapters.report.washes import Wash
+from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.results import ScenarioDoses
-from steadybeam.core.workflows.outcomes import PlanResult
 
 # The most that each part takes of the room. The scenarios' doses get all that is left.
 SHARES = {"ct": 0.25, "wash": 0.05, "shapes": 0.08, "curves": 0.06}

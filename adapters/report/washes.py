@@ -3,10 +3,10 @@
 import numpy as np
 from attrs import frozen
 
+from steadybeam.core.evaluation.outcomes import PlanResult
+from steadybeam.core.patient.scene import targets
 from steadybeam.core.values.grid import Volume
 from steadybeam.core.values.results import ScenarioDoses
-from steadybeam.core.workflows.outcomes import PlanResult
-from steadybeam.core.workflows.scene import targets
 
 # The lower edge of each band; doses are in per cent of the prescription. There is no edge at 100, where noise decides.
 DOSE_BANDS = {

@@ -1,1 +1,1 @@
-"""Dose-volume histograms, gamma and cross-validation."""
+"""The gamma index between two doses."""

@@ -206,3 +206,10 @@ def parse_assignment(text: str) -> dict[str, Any]:
             raise
         leaf[next(iter(leaf))] = value.strip()
     return dict(nested)
+
+
+def check_solver(registry: Registry, config: Config) -> None:
+    """A solver that needs an outside library may offer `check_installed()`, which raises SteadybeamError."""
+    solver = registry.create("solver", config.solver)
+    if hasattr(solver, "check_installed"):
+        solver.check_installed()

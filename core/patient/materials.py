@@ -8,15 +8,12 @@ from attrs import evolve, frozen
 
 from steadybeam.core.contracts.config import Override
 from steadybeam.core.errors import require
-from steadybeam.core.physics.water import AIR_SPR
+from steadybeam.core.physics.matter import spr_from_density
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.scene import Boluses, Material
 
-# Stopping-power ratio against density: air, lung, fat, water, PMMA, cortical bone, aluminium, titanium, steel, gold.
-DENSITY_G_CC = (0.0012, 0.26, 0.92, 1.0, 1.19, 1.85, 2.70, 4.51, 7.9, 19.3, 23.0)
-SPR = (AIR_SPR, 0.258, 0.95, 1.0, 1.16, 1.69, 2.10, 3.20, 5.50, 10.4, 12.0)
 DENSEST_TISSUE = 2.0  # relative electron density; above it, a stopping power is well below the density
 
 
@@ -84,7 +81,7 @@ def _stated(roi: Roi, source: str, calibration: Calibration) -> Material | None:
     if roi.spr is not None:
         return Material(roi, roi.spr, f"a stopping power in {source}")
     if roi.density_g_cc is not None:
-        spr = float(np.interp(roi.density_g_cc, DENSITY_G_CC, SPR))
+        spr = spr_from_density(roi.density_g_cc)
         return Material(roi, spr, f"a density of {roi.density_g_cc:g} g/cc in {source}")
     if roi.hu is not None:
         return Material(roi, float(calibration.ratio(np.array(roi.hu))), f"{roi.hu:g} HU in {source}")

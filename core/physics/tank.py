@@ -1,12 +1,14 @@
 """A water tank in a dose engine: what a round chamber reads along one spot."""
 
+from typing import Any
+
 import numpy as np
 from attrs import frozen
 
-from steadybeam.core.contracts.protocols import DoseEngine, DoseRequest
 from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Beam, Layer, Plan
+from steadybeam.core.values.request import DoseRequest
 
 DEPTH_STEPS = 300
 WALL_MM = 60.0  # of water around the chamber
@@ -14,7 +16,7 @@ WALL_MM = 60.0  # of water around the chamber
 
 @frozen(eq=False)
 class Tank:
-    engine: DoseEngine
+    engine: Any  # a `DoseEngine`
     surface_mm: float  # upstream of the isocentre
     protons: int
 

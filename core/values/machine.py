@@ -70,6 +70,11 @@ class Machine:
     def generic(self) -> bool:
         return self.name == GENERIC_NAME
 
+    @property
+    def label(self) -> str:
+        """What results call it."""
+        return "generic" if self.generic else self.name
+
     def source(self, energy_mev: float) -> Source:
         """Linear between rows of the table."""
         low, high = self.nominal_mev[[0, -1]]

@@ -6,7 +6,6 @@ import numpy as np
 from attrs import field, frozen
 
 from steadybeam.core.errors import require
-from steadybeam.core.physics import water
 from steadybeam.core.values.grid import Array
 
 MAX_MEASUREMENTS = 2000  # of each kind
@@ -44,14 +43,6 @@ class DepthDose:
         require(dose.min() > -0.05 * dose.max(), f"{what} has no dose, or negative doses. Check the polarity.")
         require(dose[0] < 0.7 * dose.max(), f"{what} starts in its peak. Include the plateau.")
         require(dose[-1] < 0.2 * dose.max(), f"{what} ends before it falls to 20 % of its peak. Scan deeper.")
-        r80_mm = self.r80_mm
-        require(
-            0.8 < water.energy_mev(r80_mm) / self.energy_mev < 1.15,
-            f"{what} ends at {r80_mm:.1f} mm, and such protons reach {water.range_mm(self.energy_mev):.0f} mm. "
-            "Check the energy and the unit of depth, and measure with no range shifter.",
-        )
-        gap_mm, needed_mm = np.diff(depth)[depth.searchsorted(r80_mm) - 1], max(1.0, round(r80_mm / 70, 1))
-        require(gap_mm < needed_mm + 0.01, f"{what} is too coarse at its distal edge. Use steps of {needed_mm:g} mm.")
 
     @property
     def r80_mm(self) -> float:
@@ -89,9 +80,8 @@ class Output:
     field_mm: float = 100.0  # between the outer spots of the square field
 
     def __attrs_post_init__(self) -> None:
-        what, plateau_mm = f"The dose per MU at {self.energy_mev:g} MeV", 0.75 * water.range_mm(self.energy_mev)
+        what = f"The dose per MU at {self.energy_mev:g} MeV"
         require(0 < self.per_mu < np.inf, f"{what} must be above zero. Check the dose and the MU.")
-        require(0 <= self.depth_mm <= plateau_mm, f"{what} must be from the plateau, 0 to {plateau_mm:.0f} mm deep.")
         require(
             self.spacing_mm is None or (0.5 <= self.spacing_mm <= 10 and 40 <= self.field_mm <= 400),
             f"{what} needs an even field: 40 to 400 mm wide, with spots 0.5 to 10 mm apart.",

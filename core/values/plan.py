@@ -74,6 +74,10 @@ class Plan:
         return sum(beam.spots for beam in self.beams)
 
     @property
+    def layers(self) -> int:
+        return sum(len(beam.layers) for beam in self.beams)
+
+    @property
     def weights(self) -> Array:
         """Every spot's meterset, beam by beam and layer by layer."""
         return np.concatenate([np.zeros(0), *(layer.meterset for beam in self.beams for layer in beam.layers)])

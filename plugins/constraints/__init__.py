@@ -13,7 +13,7 @@ from steadybeam.core.contracts.options import option
 from steadybeam.core.errors import require
 
 if TYPE_CHECKING:
-    from steadybeam.core.optimisation.linear import SpotModel
+    from steadybeam.core.contracts.linear import SpotModel
 
 STEADYBEAM_API = 1
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadybeam.core.analysis.smooth import levels
+from steadybeam.core.planning.smooth_dvh import levels
 from steadybeam.plugins.losses.squares import squares
 
 

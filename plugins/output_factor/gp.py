@@ -13,7 +13,7 @@ from gpytorch.constraints import Positive
 from scipy.optimize import minimize
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
-from steadybeam.core.analysis.measured_region import positions
+from steadybeam.core.output_factors.measured_region import positions
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements
 from steadybeam.plugins.output_factor import ExponentialProcess

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import stdtrit
 
-from steadybeam.core.analysis.measured_region import distance_to_nearest
+from steadybeam.core.output_factors.measured_region import distance_to_nearest
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields
 

@@ -7,7 +7,7 @@ from attrs import frozen
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.spatial import KDTree
 
-from steadybeam.core.analysis.measured_region import positions
+from steadybeam.core.output_factors.measured_region import positions
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields
 

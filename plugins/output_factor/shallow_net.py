@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadybeam.core.analysis.measured_region import positions
+from steadybeam.core.output_factors.measured_region import positions
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements
 from steadybeam.plugins.output_factor import ShallowNet

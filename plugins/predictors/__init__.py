@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from attrs import evolve, field, frozen
 
-from steadybeam.core.analysis.experience import Experience
 from steadybeam.core.contracts.hooks import Factories, hookimpl
 from steadybeam.core.contracts.options import option
 from steadybeam.core.contracts.protocols import Progress, silent
@@ -18,6 +17,7 @@ from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.contracts.training import Checkpoint, Pairs, Trained
 from steadybeam.core.values.anatomy import Anatomy, NominalDose
 from steadybeam.core.values.grid import Array
+from steadybeam.plugins.predictors.domain import TrainingDomain
 from steadybeam.plugins.predictors.model import Model
 from steadybeam.plugins.predictors.recipe import Recipe
 
@@ -59,7 +59,7 @@ class _UNet(Recipe):
 
         return infer(self._model(), given)
 
-    def experience(self) -> Experience:
+    def training_domain(self) -> TrainingDomain:
         return self._model().experience
 
     def save(self, path: Path) -> None:

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 from attrs import field, frozen
 
-from steadybeam.core.analysis.experience import Experience
 from steadybeam.core.contracts.options import structure, unstructure
 from steadybeam.core.contracts.saved import load_arrays, save_arrays
 from steadybeam.core.values.grid import Array
+from steadybeam.plugins.predictors.domain import TrainingDomain
 from steadybeam.plugins.predictors.recipe import check_network
 
 FORMAT = 1
@@ -20,7 +20,7 @@ class Model:
     kind: str
     form: str
     widths: tuple[int, ...]
-    experience: Experience
+    experience: TrainingDomain
     recipe: Mapping[str, Any] = field(repr=False)  # the options that it was trained with
     weights: Mapping[str, Array] = field(repr=False)  # in float16
 
@@ -34,7 +34,7 @@ class Model:
 
     @classmethod
     def of(cls, kind: str, header: Mapping[str, Any], weights: Mapping[str, Array], where: str) -> Self:
-        types = {"form": str, "widths": tuple[int, ...], "experience": Experience, "recipe": dict[str, Any]}
+        types = {"form": str, "widths": tuple[int, ...], "experience": TrainingDomain, "recipe": dict[str, Any]}
         read: dict[str, Any] = {key: structure(header.get(key), each, where) for key, each in types.items()}
         return cls(kind=kind, weights=weights, **read)
 

@@ -9,7 +9,6 @@ import torch
 from attrs import Factory, define, evolve, fields
 from torch import Tensor, distributed
 
-from steadybeam.core.analysis.experience import Experience
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.protocols import Progress
 from steadybeam.core.contracts.registry import Registry
@@ -20,6 +19,7 @@ from steadybeam.core.values.grid import Array
 from steadybeam.core.values.scenarios import NOMINAL
 from steadybeam.plugins.predictors.augment import rotated, without
 from steadybeam.plugins.predictors.channels import doses, parts, reader
+from steadybeam.plugins.predictors.domain import TrainingDomain
 from steadybeam.plugins.predictors.loss import Loss
 from steadybeam.plugins.predictors.model import Model
 from steadybeam.plugins.predictors.optimiser import Optimiser
@@ -55,7 +55,7 @@ class Run:
         if resume:
             best = Model.of(recipe.kind, resume.header["model"], _under("best.", resume.arrays), "the checkpoint")
         else:
-            experience = Experience.of(_seen(given) for given, _ in data)
+            experience = TrainingDomain.of(_seen(given) for given, _ in data)
             options = {f.name: unstructure(getattr(recipe, f.name)) for f in fields(Recipe)}
             options |= {"form": form, "widths": widths, "fine_tune": base is not None}
             best = Model(

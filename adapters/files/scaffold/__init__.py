@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from steadybeam.adapters.files.output import new_folder
+from steadybeam.adapters.disk.output import new_folder
 from steadybeam.core.contracts.hooks import API_VERSION
 from steadybeam.core.contracts.registry import FAMILIES
 from steadybeam.core.errors import require

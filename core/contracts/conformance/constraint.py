@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 from steadybeam.core.contracts.conformance.common import Subject, expect, same
+from steadybeam.core.contracts.linear import Compiled
 from steadybeam.core.errors import SteadybeamError
-from steadybeam.core.optimisation.linear import Compiled
 from steadybeam.core.values.plan import Beam, Layer, Plan
 
 LAYER = Layer(150.0, np.array([[0.0, 0], [5, 0], [0, 5]]), np.ones(3))

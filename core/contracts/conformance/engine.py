@@ -4,13 +4,14 @@ import numpy as np
 from attrs import evolve
 
 from steadybeam.core.contracts.conformance.common import Subject, applies, difference, expect, may_refuse
-from steadybeam.core.contracts.protocols import DoseEngine, DoseRequest, InfluenceEngine, OperatorEngine
-from steadybeam.core.optimisation.operators import operator_of
+from steadybeam.core.contracts.operators import operator_of
+from steadybeam.core.contracts.protocols import DoseEngine, InfluenceEngine, OperatorEngine
 from steadybeam.core.physics import water
 from steadybeam.core.physics.generic import generic_machine
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.plan import Beam, Layer, Plan, ShifterSetting
+from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
 
 # Both fill x from -50 to 50 mm, y from -45 to 45 and z from -42 to 42, with no two sizes alike.

@@ -8,12 +8,12 @@ import numpy as np
 from attrs import frozen
 from numpy.random import Generator
 
-from steadybeam.core.contracts.protocols import DoseRequest
 from steadybeam.core.physics import water
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.pencil import Pencil
 from steadybeam.core.physics.rays import depths_mm, planes_mm
 from steadybeam.core.values.grid import Array, Vector
+from steadybeam.core.values.request import DoseRequest
 from steadybeam.plugins.engines import nuclear
 from steadybeam.plugins.engines.mc_lite.launch import Fluence, Nozzle, Sheets
 from steadybeam.plugins.engines.mc_lite.slabs import Slabs

@@ -7,12 +7,12 @@ import numpy as np
 from attrs import evolve, frozen
 
 from steadybeam.core.compute import parallel_map
-from steadybeam.core.contracts.protocols import DoseRequest
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.rays import DepthMap
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Beam
+from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.plugins.engines.pencil_beam.in_water import HALO_REACH_MM, WaterDose
 from steadybeam.plugins.engines.pencil_beam.sampling import Looks, collect, gather, scatter, spread

@@ -1,0 +1,1 @@
+"""The folders and the page of `steadybeam batch`."""

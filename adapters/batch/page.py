@@ -1,0 +1,88 @@
+"""A batch as one table and one box plot."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from steadybeam.adapters.batch.outcomes import Batch, Outcome
+from steadybeam.adapters.report.page import COLOURS, new_figure, render
+
+# A role, a statistic, and which end of its scenarios is the worst.
+HEADLINES = {
+    "CTV D98": ("ctv", "D98", "min"),
+    "CTV D2": ("ctv", "D2", "max"),
+    "Bladder D10": ("bladder", "D10", "max"),
+    "Rectum D10": ("rectum", "D10", "max"),
+    "Inner ring mean": ("ring_0_10", "mean", "max"),
+    "Outer ring mean": ("ring_10_20", "mean", "max"),
+}
+CAPTION = "Gy(RBE) for the course, in each statistic's worst scenario"
+
+
+def batch_table(batch: Batch) -> tuple[list[str], list[list[str]]]:
+    names = _present(batch)
+    rows = [
+        [o.label, o.status, *("" if (gy := _gy(o, name)) is None else f"{gy[1]:.1f}" for name in names)]
+        for o in batch.outcomes
+    ]
+    summaries: dict[str, Callable[[Any], Any]] = {"Lowest": np.min, "Median": np.median, "Highest": np.max}
+    if len(batch.outcomes) - len(batch.failed) > 1:
+        rows += [[word, "", *(f"{f(_spread(batch, n)[:, 1]):.1f}" for n in names)] for word, f in summaries.items()]
+    return ["Patient", "Status", *names], rows
+
+
+def verdict(batch: Batch) -> str:
+    total, earlier = len(batch.outcomes), sum(outcome.earlier for outcome in batch.outcomes)
+    failed = len(batch.failed)
+    before = f" ({earlier} by an earlier run)" if earlier else ""
+    return f"Planned {total - failed} of {total}{before}. Missed a goal: {_missed(batch)}. Failed: {failed}."
+
+
+def batch_page(batch: Batch) -> str:
+    state = "fail" if batch.failed else "warn" if _missed(batch) else "pass"
+    return render(
+        __package__,
+        "batch.jinja",
+        title="Batch of proton plans",
+        batch=batch,
+        state=state,
+        verdict=verdict(batch),
+        table=(*batch_table(batch), CAPTION),
+        figure=_box_plot(batch) if _present(batch) else None,
+    )
+
+
+def _missed(batch: Batch) -> int:
+    return sum(outcome.goals_met is False for outcome in batch.outcomes)
+
+
+def _gy(outcome: Outcome, name: str) -> tuple[float, float] | None:
+    """Nominal, and in the worst scenario."""
+    role, statistic, worst = HEADLINES[name]
+    values = outcome.metrics.get(role, {}).get(statistic)
+    return (values["nominal"], values[worst]) if values else None
+
+
+def _spread(batch: Batch, name: str) -> Any:
+    return np.array([gy for outcome in batch.outcomes if (gy := _gy(outcome, name))])
+
+
+def _present(batch: Batch) -> list[str]:
+    return [name for name in HEADLINES if len(_spread(batch, name))]
+
+
+def _box_plot(batch: Batch) -> Any:
+    names = _present(batch)
+    figure, panels = new_figure(1, len(names))
+    for panel, name in zip(panels, names, strict=True):
+        gy = _spread(batch, name)
+        panel.boxplot(
+            gy, tick_labels=["nominal", "worst"], widths=0.6, showfliers=False, medianprops={"color": COLOURS[1]}
+        )
+        panel.plot(np.linspace(-0.15, 0.15, len(gy))[:, None] + [1, 2], gy, ".", color=COLOURS[0], alpha=0.6)
+        panel.set_title(f"{name}\nn = {len(gy)}", fontsize=9)
+        panel.tick_params(labelsize=8)
+        panel.ticklabel_format(axis="y", useOffset=False)
+    panels[0].set_ylabel("Gy(RBE)")
+    return figure

@@ -1,0 +1,1 @@
+"""The tables that `machine fit` reads, and the files and page that it writes."""

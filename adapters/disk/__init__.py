@@ -1,0 +1,1 @@
+"""Writing that leaves a whole result or none, and folders in which work can be taken up again."""

@@ -1,0 +1,1 @@
+"""The tables, model files and pages of `steadybeam of`."""

@@ -1,0 +1,1 @@
+"""The folders and pages of `cohort`, `train`, `predict` and `reproduce`."""

@@ -1,0 +1,160 @@
+"""Doses to mimic, as RT Dose files: those that `predict` writes, or another program's."""
+
+from pathlib import Path
+
+import numpy as np
+from attrs import frozen
+
+from steadybeam.adapters.dicom import read_stored_dose, write_dose
+from steadybeam.adapters.dicom.identity import completed
+from steadybeam.adapters.disk.output import new_folder
+from steadybeam.adapters.disk.resumable import read_state, write_state
+from steadybeam.adapters.files.tables import read_table, write_table
+from steadybeam.core.contracts.config import Config
+from steadybeam.core.errors import require
+from steadybeam.core.patient import roles
+from steadybeam.core.values.case import Case
+from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.grid import Grid, Volume
+from steadybeam.core.values.results import Prediction, ScenarioDoses
+from steadybeam.core.values.scenarios import Scenario
+
+TABLE, ABOUT = "scenarios.csv", "prediction.json"
+ERRORS = {
+    **{f"shift_{axis}_mm": (f"shift {axis}", f"{axis} shift", axis, f"d{axis}") for axis in "xyz"},
+    "density_percent": ("density", "density error"),
+}
+SAME = 0.1  # mm or per cent: a typed 2.9 is a diagonal's 2.887
+PRESCRIBED_WITHIN = 0.1
+KEPT_VOXELS = 60_000_000  # over all scenarios; beyond that the doses are averaged onto a coarser grid
+AROUND_MM = 25.0
+
+
+def save_prediction(prediction: Prediction, case: Case, folder: Path | str) -> None:
+    """`RD.dcm` for the nominal scenario, `RD_NN.dcm` for the others, and a table that says which is which."""
+    doses, rows = prediction.doses, []
+    with new_folder(Path(folder)) as staging:
+        for number, scenario in enumerate(doses.scenarios):
+            name = f"RD_{number:02d}.dcm" if number else "RD.dcm"
+            dose = Dose(doses.grid, doses.volume(number).values, course=True, effective=True)
+            write_dose(staging / name, dose, case, "", comment=f"Predicted: {scenario.label}")
+            rows.append([name, *np.round([*scenario.shift_mm, scenario.density_percent], 3).tolist()])
+        write_table(staging / TABLE, ["file", *ERRORS], rows)
+        about = {"source": prediction.source, "notes": prediction.notes, "simulated": case.simulated}
+        write_state(staging / ABOUT, about)
+
+
+def read_reference(path: Path | str, config: Config, case: Case) -> Prediction:
+    """From a folder with a `scenarios.csv`, from such a table of any name, or from one RT Dose for every scenario."""
+    path, scenarios = Path(path), config.scenarios.scenarios()
+    require(path.exists(), f"There are no reference doses at '{path}'. Give an RT Dose, or a folder with {TABLE}.")
+    source, notes = "reference doses from RT Dose files", []
+    if (path / ABOUT).is_file():
+        about = read_state(path / ABOUT, "predict", "source", "notes")
+        source, notes = f"{source}, predicted by {about['source']}", list(about["notes"])
+    if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx"):
+        files = _files(path / TABLE if path.is_dir() else path, scenarios)
+    else:
+        files = [path] * len(scenarios)
+        notes += ["One reference dose is mimicked in every scenario."] * (len(scenarios) > 1)
+
+    reader = _Reader(config, {case.frame_of_reference, completed(case)["FrameOfReferenceUID"]}, notes)
+    nominal = reader.read(files[0])
+    box = _box(nominal, _check_target(nominal, config, case), len(scenarios))
+    gy = np.empty((len(scenarios), *box.shape), np.float32)
+    for number, file in enumerate(files):
+        dose = nominal if file == files[0] else reader.read(file)
+        low, high = (box.bounds_mm - dose.grid.bounds_mm) / box.spacing_mm
+        require(
+            low.min() > -1 and high.max() < 1, f"'{file}' covers less than the nominal dose. Export all on one grid."
+        )
+        gy[number] = dose.within(box).values
+    return Prediction(ScenarioDoses(box, scenarios, gy), source, tuple(dict.fromkeys(notes)))
+
+
+@frozen
+class _Reader:
+    config: Config
+    frames: set[str]
+    notes: list[str]
+
+    def read(self, path: Path) -> Volume:
+        """In Gy(RBE) for the course."""
+        stored, prescription = read_stored_dose(path), self.config.prescription
+        require(
+            stored.frame_of_reference in self.frames - {""},
+            f"'{path}' is in another frame of reference than the CT. Export the dose on this CT.",
+        )
+        require(
+            stored.units == "GY" and stored.dose_type in ("PHYSICAL", "EFFECTIVE"),
+            f"'{path}' is no absolute dose (units '{stored.units}', type '{stored.dose_type}'). Export it in Gy.",
+        )
+        require(
+            not stored.summation.startswith(("BEAM", "BRACHY", "CONTROL_POINT")),
+            f"'{path}' holds part of a plan's dose (DoseSummationType {stored.summation}). Export the plan's sum.",
+        )
+        course, effective = not stored.summation.endswith("SESSION"), stored.dose_type == "EFFECTIVE"
+        if not effective:
+            self.notes.append(
+                f"The reference doses are physical, so they were multiplied by an RBE of {prescription.rbe:g}."
+            )
+        dose = Dose(stored.volume.grid, stored.volume.values, course, effective)
+        return dose.for_course(prescription.fractions, prescription.rbe).volume
+
+
+def _files(path: Path, scenarios: tuple[Scenario, ...]) -> list[Path]:
+    """For each scenario. Rows for other scenarios are passed over."""
+    table = read_table(path, {"file": ("file name", "dose", "rt dose", "path"), **ERRORS})
+    for name in ERRORS:
+        require(
+            table.unit(name) in ("", "mm", "%", "percent"),
+            f"'{path}': give shifts in mm and density errors in per cent.",
+        )
+    errors, names, files = np.column_stack([table.numbers(name) for name in ERRORS]), table.text("file"), []
+    for scenario in scenarios:
+        off = np.abs(errors - [*scenario.shift_mm, scenario.density_percent]).max(1)
+        found = {names[row] for row in np.flatnonzero((off == off.min()) & (off <= SAME))}
+        require(
+            len(found) == 1,
+            f"'{path}' has {len(found) or 'no'} doses for the scenario '{scenario.label}'. Give it one row, or set "
+            "`scenarios` to those in the table.",
+        )
+        files.append(path.parent / found.pop().replace("\\", "/"))
+        require(files[-1].is_file(), f"'{path}' names '{files[-1]}', which is not there. Correct the table.")
+    return files
+
+
+def _check_target(nominal: Volume, config: Config, case: Case) -> Grid:
+    """Returns a box around the CTV."""
+    parts = [roi.coverage for roi in roles.assign(case.rois, config.rois).get("ctv", []) if roi.coverage]
+    if not parts:
+        raise roles.no_target(case.rois)
+    points_mm = np.concatenate(
+        [part.grid.points(np.flatnonzero(part.values >= part.values.max() / 2)) for part in parts]
+    )
+    low, high = nominal.grid.bounds_mm
+    require(
+        ((points_mm >= low) & (points_mm <= high)).all(),
+        "The reference dose's grid does not hold the whole CTV. Export a larger one.",
+    )
+    median_gy, wanted_gy = float(np.median(nominal.at(points_mm))), config.prescription.dose_gy
+    require(
+        abs(median_gy / wanted_gy - 1) <= PRESCRIBED_WITHIN,
+        f"The reference gives the CTV {median_gy:.1f} Gy(RBE), and the prescription is {wanted_gy:g}. Set "
+        "--prescription and --fractions to match, or check --roi ctv=NAME.",
+    )
+    return nominal.grid.covering([points_mm.min(0), points_mm.max(0)])
+
+
+def _box(nominal: Volume, target: Grid, scenarios: int) -> Grid:
+    """Around the target and all that gets dose."""
+    hot = nominal.trimmed(0.02 * float(nominal.values.max())) or nominal
+    corners = np.vstack([hot.grid.bounds_mm, target.bounds_mm])
+    box = nominal.grid.covering(
+        np.clip([corners.min(0) - AROUND_MM, corners.max(0) + AROUND_MM], *nominal.grid.bounds_mm)
+    )
+    coarser = (box.size * scenarios / KEPT_VOXELS) ** (1 / 3)
+    if coarser <= 1:
+        return box
+    box = box.respaced(coarser * float(np.cbrt(1000 * box.voxel_cc)))
+    return box.part((0, 0, 0), np.maximum(np.array(box.shape) - 1, 1))  # its last voxels reach beyond the doses

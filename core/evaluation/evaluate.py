@@ -1,0 +1,54 @@
+"""The two jobs on a plan that was made elsewhere: evaluate it, and recompute its dose."""
+
+from attrs import evolve
+
+from steadybeam.core.contracts.job import Job
+from steadybeam.core.errors import require
+from steadybeam.core.evaluation.doses import course_doses
+from steadybeam.core.evaluation.notes import about_evaluation, about_inputs
+from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
+from steadybeam.core.evaluation.plan_checks import check_plan, prepare_for
+from steadybeam.core.evaluation.prescribed import prescribed_gy
+from steadybeam.core.evaluation.verify import histograms, verify
+from steadybeam.core.values.case import Case
+from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.plan import Plan
+from steadybeam.core.values.scene import Scene
+
+
+def evaluate_plan(job: Job, case: Case, plan: Plan, prescription_given: bool) -> PlanResult:
+    """Goals in per cent refer to the given prescription, or else the plan's for the CTV, or else its median dose."""
+    scene, plan, notes = _prepare_for(job, case, plan, needs_target=True)
+    prescription = job.config.prescription
+    if prescription_given:
+        require(
+            prescription.fractions == plan.fractions,
+            f"The plan has {plan.fractions} fractions, not {prescription.fractions}. Give its own, or neither option.",
+        )
+    else:
+        dose_gy, remarks = prescribed_gy(job, scene, plan)
+        prescription, notes = evolve(prescription, dose_gy=dose_gy, fractions=plan.fractions), notes + remarks
+        job = evolve(job, config=evolve(job.config, prescription=prescription))
+    evaluation = verify(job, scene, plan)
+    return PlanResult(job, scene, plan, evaluation, notes=(*about_evaluation(job, evaluation), *notes))
+
+
+def recompute(job: Job, case: Case, plan: Plan, per_beam: bool = False) -> DoseResult:
+    scene, plan, notes = _prepare_for(job, case, plan, needs_target=False)
+    job.progress("Calculating dose", 0, 1 + per_beam * len(plan.beams))
+    (dose,) = course_doses(job, scene, plan, let=True)
+    beam_doses: list[Dose] = []
+    for number, beam in enumerate(plan.beams if per_beam else (), 1):
+        job.progress("Calculating dose", number, 1 + len(plan.beams))
+        accuracy = evolve(job.config.accuracy, protons=max(dose.protons * beam.spots // plan.spots, 1))
+        alone = evolve(job, config=evolve(job.config, accuracy=accuracy))
+        beam_doses += course_doses(alone, scene, evolve(plan, beams=(beam,)), stream=number)
+    return DoseResult(job, scene, plan, dose, histograms([dose.gy], scene.structures), tuple(beam_doses), tuple(notes))
+
+
+def _prepare_for(job: Job, case: Case, plan: Plan, needs_target: bool) -> tuple[Scene, Plan, list[str]]:
+    job.clock.switch("read")
+    scene, plan = prepare_for(job, case, plan, needs_target)
+    notes = about_inputs(job, scene, job.config.goals if needs_target else ()) + check_plan(job, scene, plan)
+    job.clock.switch("monte_carlo")
+    return scene, plan, notes

@@ -1,0 +1,129 @@
+"""Refuses a plan whose dose cannot be calculated truthfully, and names why."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from attrs import evolve
+
+from steadybeam.core.contracts.job import Job
+from steadybeam.core.errors import require
+from steadybeam.core.patient.medium import METAL_HU
+from steadybeam.core.patient.scene import prepare
+from steadybeam.core.physics import water
+from steadybeam.core.physics.paths import COUNTS_MM, Paths
+from steadybeam.core.values.case import Case
+from steadybeam.core.values.grid import Volume
+from steadybeam.core.values.plan import Beam, Plan
+from steadybeam.core.values.scene import Doubt, Scene
+
+SEED_CC = 0.3  # a bright spot up to this size is a marker seed or a calcification, blooming included
+PATH_MM = 5.0  # a shorter path through something doubtful changes no range by much
+TISSUE_SPR = 0.5
+MOVED_MM = 1.0  # a generic machine is rough by consent, unless its source distances move a spot further
+
+
+def prepare_for(job: Job, case: Case, plan: Plan, needs_target: bool = True) -> tuple[Scene, Plan]:
+    """For a plan made elsewhere. If only one of the plan and the CT states a patient position, both take it."""
+    check_modelled(plan)
+    require(plan.spots and plan.weights.any(), "The plan has no spots with a meterset. Export it after optimisation.")
+    require(
+        not (plan.frame_of_reference and case.frame_of_reference) or plan.frame_of_reference == case.frame_of_reference,
+        "The plan is from another frame of reference than the CT. Use the CT that it was made on.",
+    )
+    plan = evolve(plan, position=plan.position or case.position)
+    return prepare(job, case, needs_target, plan), plan
+
+
+def check_plan(job: Job, scene: Scene, plan: Plan) -> list[str]:
+    """Returns notes on what is doubtful but allowed."""
+    doubts, notes = (*scene.medium.doubts, *_doubtful_numbers(job, scene)), []
+    for beam in (beam for beam in plan.beams if beam.spots):
+        paths = Paths.of(scene, job.machine, beam, plan.position)
+        require(paths.hit.any(), f"Beam {beam.number} misses the patient. Check its isocentre against the CT.")
+        for doubt in doubts:
+            path_mm = np.abs(paths.through(doubt.where)).max()
+            require(path_mm < doubt.least_mm, f"Beam {beam.number} crosses {doubt.problem}")
+        _check_entry(job, scene, beam, paths)
+        notes += [*_uncontoured(job, scene, beam, paths), *_delivery(job, beam, paths)]
+    return notes
+
+
+def check_modelled(plan: Plan) -> None:
+    for beam in plan.beams:
+        require(
+            not beam.unmodelled,
+            f"Beam {beam.number} has {' and '.join(beam.unmodelled)}, which steadybeam does not model. "
+            "Only scanned proton beams with no device but a range shifter can be calculated.",
+        )
+
+
+def _check_entry(job: Job, scene: Scene, beam: Beam, paths: Paths) -> None:
+    """Tissue in the CT's outermost voxels goes on beyond them, unless an ROI's material says what lies there."""
+    hu = paths.along(scene.case.ct, np.inf)
+    rays, first = np.arange(len(hu))[:, None], np.isfinite(hu).argmax(1)[:, None]
+    edge = rays, np.minimum(first + np.arange(2), len(paths.w_mm) - 1)
+    seen = job.calibration.ratio(np.where(np.isfinite(hu[edge]), hu[edge], -1000))
+    cut = (np.minimum(paths.spr[edge], seen) > TISSUE_SPR).any(1) & (paths.spr[rays, first - 1][:, 0] < 0.1)
+    require(
+        cut.mean() < 0.02,
+        f"Beam {beam.number} enters through a cut-off edge of the CT, so the tissue before it is unknown. "
+        "Choose another angle, or use a CT that holds the whole path.",
+    )
+
+
+def _uncontoured(job: Job, scene: Scene, beam: Beam, paths: Paths) -> Iterator[str]:
+    most_mm = job.config.ignored_wet_mm
+    wet_mm = paths.thickness_mm(scene.medium.uncontoured, upstream=most_mm is not None)
+    what = f"Beam {beam.number} crosses {wet_mm:.1f} mm (water-equivalent) of something outside the External ROI"
+    require(
+        most_mm is None or wet_mm <= most_mm,
+        f"{what}, which would be taken for air. Leave out ignored_wet_mm to count it or, if it is not there at "
+        "treatment, raise ignored_wet_mm.",
+    )
+    if wet_mm >= COUNTS_MM:
+        counts = "such as a mask or a couch. It counts as the CT shows it, unless ignored_wet_mm is set."
+        yield f"{what}, {counts if most_mm is None else 'which is taken for air.'}"
+
+
+def _delivery(job: Job, beam: Beam, paths: Paths) -> Iterator[str]:
+    """What shows that the machine is not the plan's, or that it could not deliver the beam."""
+    machine = job.machine
+    for shifter in {layer.shifter for layer in beam.layers if layer.shifter}:
+        require(
+            -shifter.distance_mm < paths.surface_w_mm,
+            f"The range shifter of beam {beam.number}, {shifter.distance_mm:g} mm from the isocentre, would be inside "
+            "the patient or what they lie on. Check the plan's snout position.",
+        )
+    if beam.snout_mm and -beam.snout_mm > paths.surface_w_mm:
+        yield f"The snout of beam {beam.number}, {beam.snout_mm:g} mm from the isocentre, would be inside the patient."
+    widest_mm = np.abs(paths.xy_mm).max(0)
+    if (widest_mm > np.divide(machine.delivery.field_mm, 2) + 1).any():
+        field = "{:g} x {:g} mm".format(*machine.delivery.field_mm)
+        yield f"Beam {beam.number} has spots beyond the machine's largest field, {field}."
+    if beam.sad_mm and (differ := machine.other_distances(beam)):
+        moved_mm = widest_mm * np.abs(paths.surface_w_mm * (np.divide(1, beam.sad_mm) - np.divide(1, machine.sad_mm)))
+        require(machine.generic and moved_mm.max() < MOVED_MM, f"{differ} Use the machine that the plan was made for.")
+        yield differ
+
+
+def _doubtful_numbers(job: Job, scene: Scene) -> Iterator[Doubt]:
+    """Where the CT number says too little of the material."""
+    from scipy.ndimage import label
+
+    calibration, grid = job.calibration, scene.spr.grid
+    hu, trusted = scene.case.ct.within(grid, -1000).values, scene.spr.values <= 2 * water.AIR_SPR
+    for material in scene.medium.materials:
+        if material.spr is not None and material.roi.shape:
+            trusted |= material.roi.shape.within(grid).values > 0
+    low, high = calibration.hu[[0, -1]]
+    kinds = {
+        "metal or saturated CT numbers, with no override. Contour it and set overrides.NAME.spr, or choose another "
+        "angle.": hu >= METAL_HU,
+        f"CT numbers that calibration '{calibration.name}' does not cover ({low:g} to {high:g} HU). Extend it, or "
+        "override the material.": (hu > high) | (np.maximum(hu, -950) < low),
+    }
+    for problem, where in kinds.items():
+        if box := Volume(grid, where & ~trusted).trimmed():
+            labels, _ = label(box.values)
+            bulk = np.bincount(labels.ravel()) * grid.voxel_cc > SEED_CC
+            yield Doubt(problem, Volume(box.grid, bulk[labels] & box.values), PATH_MM)

@@ -1,1 +1,0 @@
-"""From goals and predicted doses to a problem that a solver can take."""

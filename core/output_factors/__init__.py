@@ -1,0 +1,1 @@
+"""Output-factor models: their fit, validation and comparison, and the second check of monitor units."""

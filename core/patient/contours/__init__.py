@@ -1,0 +1,1 @@
+"""From planar contours to the share of each voxel that a region fills."""

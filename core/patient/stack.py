@@ -1,0 +1,123 @@
+"""Image planes, stored in any order and orientation, laid on one grid along the patient's axes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
+
+import numpy as np
+from attrs import frozen
+
+from steadybeam.core.errors import require
+from steadybeam.core.values.grid import Array, Grid, Volume
+
+SAME_PLANE_MM = 0.02  # positions are often written to two decimals
+ROUNDING_MM = 0.101  # some scanners round positions to 0.1 mm
+MISPLACED_MM = 0.25  # the furthest that a pixel may lie from where the grid puts it
+_BATCH = 64  # planes copied at once; one at a time, each pixel would touch a cache line of its own
+
+
+@frozen(eq=False)
+class Plane:
+    corner_mm: Array  # the centre of the first pixel
+    steps_mm: Array  # [to the next row and to the next column, patient axis]
+    shape: tuple[int, int]
+
+    @property
+    def normal(self) -> Array:
+        normal = np.cross(self.steps_mm[1], self.steps_mm[0])
+        return np.asarray(normal / np.linalg.norm(normal))
+
+
+@frozen(eq=False)
+class Stack:
+    grid: Grid
+    axes: tuple[int, int, int]  # the patient axes along which planes, rows and columns follow one another
+    backwards: tuple[bool, bool]  # whether rows and columns run against theirs
+    positions_mm: Array  # of the distinct planes, ascending
+    members: list[list[int]]  # for each position, the planes that lie there
+
+    @classmethod
+    def of(cls, planes: Sequence[Plane], lone_thickness_mm: float = 1.0) -> Self:
+        first = planes[0]
+        all_steps = np.array([plane.steps_mm for plane in planes])
+        require(
+            all(plane.shape == first.shape for plane in planes)
+            and np.ptp(all_steps, axis=0).max(1) @ first.shape <= 2 * MISPLACED_MM,
+            "The slices differ in size, pixel spacing or orientation, as two stacks would. Export one stack alone.",
+        )
+        row, column = (int(axis) for axis in np.abs(first.steps_mm).argmax(1))
+        steps = np.zeros((2, 3))
+        steps[[0, 1], [row, column]] = first.steps_mm[[0, 1], [row, column]]
+        corners = np.array([plane.corner_mm for plane in planes])
+        turned = np.abs(all_steps - steps).max((0, 2)) @ first.shape
+        require(
+            row != column and max(turned, *np.ptp(corners[:, [row, column]], axis=0)) <= MISPLACED_MM,
+            "The slices are tilted or rotated against the patient's axes, or differ in their pixel grids. "
+            "Resample them to plain axial slices in your planning system, and export those.",
+        )
+        normal = 3 - row - column
+        positions, members = group_planes(corners[:, normal])
+        origin, spacing = first.corner_mm + np.minimum(steps, 0).T @ np.subtract(first.shape, 1), np.abs(steps).sum(0)
+        shape = np.zeros(3, int)
+        shape[[row, column]] = first.shape
+        origin[normal], spacing[normal], shape[normal] = _lattice(positions, lone_thickness_mm)
+        backwards = bool(steps[0, row] < 0), bool(steps[1, column] < 0)
+        return cls(Grid(origin, spacing, shape), (normal, row, column), backwards, positions, members)
+
+    @property
+    def even(self) -> bool:
+        centres = self.grid.centres(self.axes[0])
+        return len(centres) == len(self.positions_mm) and _agree(centres, self.positions_mm)
+
+    def volume(self, images: Iterable[Array]) -> Volume:
+        """From one image for each position, in their order."""
+        values = np.empty(self.grid.shape, np.float32)
+        rows, columns = (-1 if backwards else 1 for backwards in self.backwards)
+        planes = iter(images) if self.even else self._interpolated(iter(images))
+        copy_planes(planes, values.transpose(self.axes)[:, ::rows, ::columns])
+        return Volume(self.grid, values)
+
+    def _interpolated(self, images: Iterator[Array]) -> Iterator[Array]:
+        below, above, reached = next(images), next(images), 1
+        for index in np.interp(self.grid.centres(self.axes[0]), self.positions_mm, np.arange(len(self.positions_mm))):
+            while index > reached:
+                below, above, reached = above, next(images), reached + 1
+            yield above + np.float32(reached - index) * (below - above)
+
+
+def copy_planes(planes: Iterator[Array], into: Array) -> None:
+    """Fill a transposed view `[plane, row, column]`, several times quicker than one assignment would."""
+    count, rows, columns = into.shape
+    # Padded, since planes that lie a power of two apart compete for the same lines of the cache.
+    buffer = np.empty((min(_BATCH, count), rows + 1, columns + 16), into.dtype)[:, :rows, :columns]
+    for start in range(0, count, _BATCH):
+        batch = buffer[: count - start]
+        for place in batch:
+            place[:] = next(planes)
+        for row in range(0, rows, 8):
+            into[start : start + _BATCH, row : row + 8] = batch[:, row : row + 8]
+
+
+def group_planes(positions_mm: Array, within_mm: float = SAME_PLANE_MM) -> tuple[Array, list[list[int]]]:
+    """The distinct positions, ascending, and the indices of those given that lie at each."""
+    order = np.argsort(positions_mm, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(positions_mm[order]) > within_mm) + 1)
+    return positions_mm[[group[0] for group in groups]], [group.tolist() for group in groups]
+
+
+def _agree(centres_mm: Array, positions_mm: Array) -> bool:
+    return bool(np.abs(centres_mm - positions_mm).max() <= ROUNDING_MM)
+
+
+def _lattice(positions_mm: Array, lone_thickness_mm: float) -> tuple[float, float, int]:
+    """The first centre, step and count of even planes. Uneven ones keep their finest stretch exactly."""
+    first, last, count = positions_mm[0], positions_mm[-1], len(positions_mm)
+    if count == 1:
+        return first, lone_thickness_mm, 1
+    if _agree(np.linspace(first, last, count), positions_mm):
+        return first, (last - first) / (count - 1), count
+    gaps = np.diff(positions_mm)
+    finest = max(gaps.min(), min(float(np.median(gaps)), 1.0))  # one stray close pair must not multiply the grid
+    fine = np.flatnonzero(np.abs(gaps - finest) <= np.abs(gaps - finest).min() + SAME_PLANE_MM)
+    step, anchor = max(gaps[fine].mean(), finest), positions_mm[fine[0]]
+    before, after = round((anchor - first) / step), round((last - anchor) / step)
+    return anchor - before * step, step, before + after + 1

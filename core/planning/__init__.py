@@ -1,0 +1,1 @@
+"""From a patient to spots and their weights. Start reading at `plan.py`."""

@@ -1,0 +1,176 @@
+"""A planning problem: spots, sampled voxels, an operator, and what is asked of the dose."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+import torch
+from attrs import evolve, frozen
+
+from steadybeam.core.contracts.job import Job
+from steadybeam.core.contracts.linear import Compiled
+from steadybeam.core.contracts.operators import operator_of
+from steadybeam.core.contracts.problem import LinearConstraints, Point, Problem
+from steadybeam.core.contracts.protocols import DoseOperator, EpigraphCost
+from steadybeam.core.errors import require
+from steadybeam.core.patient.scene import label_of, labelled, required_label, targets
+from steadybeam.core.planning.objective import Objective
+from steadybeam.core.planning.sample import Sample
+from steadybeam.core.planning.terms import Limit, Term
+from steadybeam.core.values.goals import Goal
+from steadybeam.core.values.grid import Array
+from steadybeam.core.values.plan import Plan
+from steadybeam.core.values.request import DoseRequest
+from steadybeam.core.values.results import Prediction
+from steadybeam.core.values.scene import Scene, Structure
+
+NORMALISED_WITHIN_PERCENT = 0.03
+UNIT_POWER = 0.25  # heavy spots, at the far end of each ray, take larger steps
+
+
+@frozen(eq=False)
+class Model:
+    job: Job
+    request: DoseRequest
+    operator: DoseOperator
+    objective: Objective
+    linear: Compiled | None
+    means: dict[str, str]  # the region of each ROI whose mean dose a linear constraint uses
+    start_mu: Array
+    unit_mu: Array  # each spot's variable counts in this, which evens out the objective's curvature
+
+    @classmethod
+    def of(cls, job: Job, scene: Scene, plan: Plan, prediction: Prediction | None) -> Self:
+        config, scenarios = job.config, job.config.scenarios.scenarios()
+        named = [term.roi for term in config.mimic] + [goal.roi for goal in (*config.objectives, *config.constraints)]
+        labels = {*targets(job, scene), *filter(None, (label_of(scene, roi) for roi in named))}
+        held = [label for label, goal in labelled(scene, config.constraints) if not _is_hot_spot(job, goal)]
+        labels |= scene.structures.keys() if config.linear else set()
+        sample = Sample.of(scene, job.machine, plan, targets(job, scene), labels, held)
+        request = DoseRequest(scene.spr, job.machine, plan, scene.grid, scenarios)
+        engine = job.create("engine", config.optimiser_engine)
+        operator = operator_of(engine, request, sample.voxels)
+        start_mu = _start(plan)
+        ctv = sample.regions["ctv"]
+        ctv_percent = percent_per_gy(job) * float(operator.forward(start_mu)[0, ctv.columns] @ ctv.weight)
+        require(
+            ctv_percent > 0, f"Engine '{config.optimiser_engine.name}' returned NaN or no dose in the target. Check it."
+        )
+        start_mu *= 100 / ctv_percent
+        used: dict[str, str] = {}
+
+        def mean_rows(roi: str) -> Array:
+            used[roi] = required_label(scene, roi, "A linear constraint")
+            rows = _mean_gy_per_mu(engine, request, scene.structures[used[roi]])
+            return np.asarray(rows * config.prescription.fractions * config.prescription.rbe)
+
+        linear = None
+        if config.linear:
+            linear = Compiled.of([job.create("constraint", choice) for choice in config.linear], plan, mean_rows)
+            linear.check_feasible(job.machine.delivery.max_mu)
+        unit_mu = start_mu.mean() * (start_mu / start_mu.mean()) ** UNIT_POWER
+        return cls(job, request, operator, _objective(job, scene, sample, prediction), linear, used, start_mu, unit_mu)
+
+    def doses(self, mu: Array) -> Array:
+        """`[scenario, voxel]`, in per cent of the prescription."""
+        doses = np.asarray(self.operator.forward(mu * percent_per_gy(self.job)), np.float32)
+        name = self.job.config.optimiser_engine.name
+        require(np.isfinite(doses.sum()), f"Engine '{name}' returned NaN or infinity. Check that plugin.")
+        return doses
+
+    def problem(self, mu: Array, lower_mu: Array, upper_mu: Array, correction: Array | float) -> Problem:
+        """Over the spots' variables, followed by any that the cost's epigraph adds."""
+        from scipy.sparse import diags_array
+
+        spots, epigraph, margin = len(mu), self.objective.epigraph, self.job.config.margin_percent
+        extras = len(epigraph.price) if epigraph else 0
+
+        def evaluate(x: Array) -> Point:
+            value, constraints, pullback = self.objective(self.doses(x[:spots] * self.unit_mu) + correction, x[spots:])
+
+            def gradient(factor: float, factors: Array) -> Array:
+                by_dose, by_extra = pullback(factor, factors)
+                by_mu = self.operator.adjoint(by_dose) * percent_per_gy(self.job)
+                require(np.isfinite(by_mu).all(), "A loss, cost or engine returned a NaN gradient. Check the plugins.")
+                return np.append(by_mu * self.unit_mu, by_extra)
+
+            return Point(value, constraints, gradient)
+
+        start, lower, upper = (
+            np.append(values / self.unit_mu, np.full(extras, extra))
+            for values, extra in ((mu.clip(lower_mu, upper_mu), 0), (lower_mu, 0), (upper_mu, np.inf))
+        )
+        if epigraph:
+            start[spots:] = epigraph.cheapest(evaluate(start).constraints[-len(epigraph.cover) :])
+        linear = None
+        if self.linear:
+            rows = self.linear.on_mu(self._mean_corrections_gy(correction), self.start_mu)
+            matrix = rows.matrix @ diags_array(self.unit_mu, shape=(spots, spots + extras))
+            linear = LinearConstraints(matrix.tocsr(), rows.limit - margin)
+        return Problem(evaluate, start, lower, upper, linear, margin, self.objective.groups)
+
+    def _mean_corrections_gy(self, correction: Array | float) -> Array:
+        sample = self.objective.sample
+        whole = np.broadcast_to(correction, (len(self.request.scenarios), len(sample.voxels)))
+        regions = [sample.regions[label] for label in self.means.values()]
+        percent = np.ravel([whole[:, region.columns] @ region.weight for region in regions])
+        return percent * self.job.config.prescription.dose_gy / 100
+
+
+def percent_per_gy(job: Job) -> float:
+    """Of the prescription, for a physical gray in each fraction."""
+    prescription = job.config.prescription
+    return 100 * prescription.fractions * prescription.rbe / prescription.dose_gy
+
+
+def _is_hot_spot(job: Job, goal: Goal) -> bool:
+    """A limit above the prescription, which only voxels near a target can reach."""
+    prescribed = 100 if goal.unit == "%" else job.config.prescription.dose_gy
+    return goal.metric.kind in ("D", "max") and not goal.at_least and goal.limit > prescribed
+
+
+def _mean_gy_per_mu(engine: object, request: DoseRequest, structure: Structure) -> Array:
+    """`[scenario, spot]`, over all of the structure's voxels."""
+    operator, weight = operator_of(engine, request, structure.voxels), structure.coverage / structure.coverage.sum()
+    return np.array([operator.adjoint(np.outer(one, weight)) for one in np.eye(len(request.scenarios), dtype="f")])
+
+
+def _start(plan: Plan) -> Array:
+    """Along each ray, the weights of a spread-out Bragg peak: they fall as the root of the way from its far end."""
+    weights = []
+    for beam in plan.beams:
+        seen: dict[bytes, int] = {}
+        for layer in beam.layers:
+            for xy_mm in layer.xy_mm:
+                before = seen[xy_mm.tobytes()] = seen.get(xy_mm.tobytes(), -1) + 1
+                weights.append((before + 1) ** 0.45 - before**0.45)
+    return np.array(weights)
+
+
+def _objective(job: Job, scene: Scene, sample: Sample, prediction: Prediction | None) -> Objective:
+    config, scenarios = job.config, job.config.scenarios.scenarios()
+    dose_gy = config.prescription.dose_gy
+
+    def limits(goals: Iterable[Goal]) -> list[Limit]:
+        return [
+            Limit.of(g, label, sample.regions[label], dose_gy, len(scenarios)) for label, g in labelled(scene, goals)
+        ]
+
+    terms = [Term.aiming(job, limit) for limit in limits(config.objectives)]
+    if prediction:
+        predicted = prediction.doses.at(scene.grid.points(sample.voxels)) * np.float32(100 / dose_gy)
+        found = (
+            Term.mimicking(job, t, label, sample.regions[label], predicted)
+            for label, t in labelled(scene, config.mimic)
+        )
+        terms += filter(None, found)
+    held = [limit.tightened(config.margin_percent) for limit in limits(config.constraints)]
+    if held or config.linear:  # scaling the plan afterwards would break them
+        level = Goal("ctv", config.prescription.normalise, True, 100 - NORMALISED_WITHIN_PERCENT, "%", robust=False)
+        held += limits([level, evolve(level, at_least=False, limit=100 + NORMALISED_WITHIN_PERCENT)])
+    require(
+        terms or held, "There is nothing to optimise. Give objectives or constraints, or use a preset that has them."
+    )
+    cost, probabilities = job.create("cost", config.cost), np.array([scenario.probability for scenario in scenarios])
+    epigraph = cost.epigraph(probabilities) if isinstance(cost, EpigraphCost) and len(scenarios) > 1 else None
+    return Objective(sample, terms, held, cost, torch.from_numpy(probabilities), epigraph)

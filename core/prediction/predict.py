@@ -1,0 +1,92 @@
+"""The nominal dose from the anatomy, and each scenario's dose from the nominal one."""
+
+from typing import Any
+
+import numpy as np
+
+from steadybeam.core.compute import thread_count, torch_threads
+from steadybeam.core.contracts.job import Job
+from steadybeam.core.contracts.options import Choice
+from steadybeam.core.contracts.protocols import Predictor
+from steadybeam.core.contracts.training import KnowsDomain
+from steadybeam.core.errors import require
+from steadybeam.core.patient.scene import beams, prepare
+from steadybeam.core.prediction.anatomy import anatomy_of, on_predictor_grid
+from steadybeam.core.prediction.scores import ctv_level
+from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
+from steadybeam.core.values.grid import Array, Grid
+from steadybeam.core.values.results import Prediction, ScenarioDoses
+from steadybeam.core.values.scene import Scene
+
+Predictors = tuple[Predictor[Anatomy, Array], Predictor[NominalDose, Array]]
+BATCH = 15  # scenarios between reports of progress
+
+
+def predict(job: Job, scene: Scene, predictors: Predictors | None = None) -> Prediction:
+    """In Gy(RBE) for the configured prescription, in a box around the CTV on the scene's lattice.
+
+    `predictors` that were fitted in memory take the place of the configured ones.
+    """
+    config, scenarios = job.config, job.config.scenarios.scenarios()
+    first, second = predictors or configured(job)
+    seen = scene if config.grid_mm == VOXEL_MM else prepare(on_predictor_grid(job), scene.case)
+    anatomy = anatomy_of(job, seen, beams(job, seen))
+    domains = [each.training_domain() for each in (first, second) if isinstance(each, KnowsDomain)]
+    notes = [note for domain in domains for note in domain.check(anatomy, scenarios)]
+
+    box = scene.grid.covering(anatomy.grid.bounds_mm)
+    gy = np.empty((len(scenarios), *box.shape), np.float32 if scene is seen else np.float16)
+    with torch_threads(thread_count()):
+        job.progress("Predicting", 0, len(scenarios))
+        nominal = _checked(first.predict(anatomy), anatomy.grid.shape, config.nominal_predictor)
+        median = ctv_level(anatomy, nominal)
+        require(
+            80 < median < 125,
+            f"Predictor '{config.nominal_predictor.name}' gives the CTV {median:.0f} % of the prescription, so it is "
+            "not trained for this case. Train it for longer, or use --preset prostate-goals.",
+        )
+        nominal = nominal * np.float32(100 / median)
+        gy_per_percent = config.prescription.dose_gy / ctv_level(anatomy, nominal, config.prescription.normalise)
+        gy[0] = _resampled(nominal * gy_per_percent, anatomy.grid, box)
+        for start in range(1, len(scenarios), BATCH):
+            some = scenarios[start : start + BATCH]
+            doses = second.predict(NominalDose(anatomy, nominal, some))
+            for number, dose in enumerate(_checked(doses, (len(some), *nominal.shape), config.scenario_predictor)):
+                gy[start + number] = _resampled(dose * gy_per_percent, anatomy.grid, box)
+            job.progress("Predicting", start + len(some), len(scenarios))
+    gy *= scene.structures["external"].on(scene.grid).within(box).values > 0
+
+    source = f"{config.nominal_predictor.name} and {config.scenario_predictor.name}"
+    source += f", trained on {domains[0].cohort}" if domains else ""
+    return Prediction(ScenarioDoses(box, scenarios, gy), source, tuple(dict.fromkeys(notes)))
+
+
+def configured(job: Job) -> Predictors:
+    config = job.config
+    return _predictor(job, config.nominal_predictor, Anatomy), _predictor(job, config.scenario_predictor, NominalDose)
+
+
+def _predictor(job: Job, choice: Choice, reads: type) -> Any:
+    made = job.create("predictor", choice)
+    require(
+        made.input_type is reads,
+        f"Predictor '{choice.name}' reads {made.input_type.__name__}, and this place needs one that reads "
+        f"{reads.__name__}. See 'steadybeam plugins'.",
+    )
+    return made
+
+
+def _checked(percent: Array, shape: tuple[int, ...], choice: Choice) -> Array:
+    require(
+        np.shape(percent) == shape and np.isfinite(percent).all(),
+        f"Predictor '{choice.name}' returned NaN, infinity or an array of the wrong shape. Check that plugin or model.",
+    )
+    return np.maximum(percent, 0)
+
+
+def _resampled(values: Array, old: Grid, new: Grid) -> Array:
+    """Trilinear, an axis at a time, and level beyond the outermost centres."""
+    for axis in range(3) if old != new else ():
+        weights = [np.interp(new.centres(axis), old.centres(axis), row) for row in np.eye(old.shape[axis])]
+        values = np.tensordot(values, np.array(weights, np.float32), (0, 0))
+    return values

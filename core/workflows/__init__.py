@@ -1,1 +1,0 @@
-"""Values in, values out, with a progress callback and no files."""

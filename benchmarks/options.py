@@ -6,10 +6,10 @@ from typing import get_args
 import attrs
 from manual import publish, table
 
+from steadybeam.adapters.api.planning import make_config
 from steadybeam.adapters.api.plugins import list_plugins
-from steadybeam.core.contracts.config import Config, configure
+from steadybeam.core.contracts.config import Config
 from steadybeam.core.contracts.options import unstructure
-from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.limits import LIMITS
 
 
@@ -37,7 +37,7 @@ def components():
 
 
 def tables():
-    defaults = json.loads(json.dumps(unstructure(configure(Registry.discover()))))
+    defaults = json.loads(json.dumps(unstructure(make_config())))
     yield "config.md", "settings", table(("Key", "Default", "Meaning"), settings(Config, defaults))
     yield "config.md", "components", table(("Component", "Option", "Default", "Meaning"), components())
     yield "limits.md", "sizes", table(("What", "At most"), ((what, f"{most:,}") for what, most in LIMITS.items()))

@@ -16,8 +16,6 @@ from manual import SHARED, publish, table
 
 from steadybeam.adapters.api import planning
 from steadybeam.adapters.dicom import read_plan
-from steadybeam.core.evaluation.doses import course_doses
-from steadybeam.core.patient.scene import prepare
 
 CASE, PLAN = refs.DATA / "prostate-005", refs.DATA / "pelvis-005-reference" / "RP.dcm"
 HEADER = ("", "steadybeam", "Peer", "Ratio", "Goal")
@@ -69,12 +67,12 @@ def monte_carlo(python, scratch):
     job = planning.make_job(
         {"rois": refs.ROIS[CASE.name], **refs.AS_REFERENCES}, machine=refs.PELVIS_BDL, calibration=refs.CALIBRATION
     )
-    scene = prepare(job, refs.case(CASE.name), plan=plan)
+    scene = job.prepare(refs.case(CASE.name), plan=plan)
 
     def run(count, percent=0.5):
         with planning.threads(count):
             start, cpu = time.perf_counter(), time.process_time()
-            (dose,) = course_doses(job, scene, plan, percent=percent)
+            (dose,) = job.calculator(scene).doses(plan, percent=percent)
             return dose.protons, time.perf_counter() - start, time.process_time() - cpu
 
     run(1, percent=5)  # loads the compiled kernels

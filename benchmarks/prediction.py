@@ -82,7 +82,7 @@ def scores(first, second):
 
 
 def outside(example, doses):
-    return mean_error(example.anatomy, doses, example.percent[1:], ctv=False)
+    return mean_error(example.anatomy, doses, example.percent[1:], target=False)
 
 
 def accuracy(cohort):

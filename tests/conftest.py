@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from attrs import evolve
 from hypothesis import settings
 
 from steadybeam.adapters.api import output_factor as of
@@ -107,6 +108,8 @@ def balls():
     def ball(seed):
         given, doses = nominal_dose(seed)
         doses = np.concatenate([given.percent[None], doses])
-        return Example(given.anatomy, (NOMINAL, *given.scenarios), doses.astype(np.float16))
+        roles = {"in_front": "bladder", "behind": "rectum"}
+        anatomy = evolve(given.anatomy, masks={roles.get(name, name): m for name, m in given.anatomy.masks.items()})
+        return Example(anatomy, (NOMINAL, *given.scenarios), doses.astype(np.float16))
 
     return Cohort([ball(0), ball(2), ball(4), ball(6)], [ball(1)], [ball(3)], "balls")

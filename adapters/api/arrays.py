@@ -1,16 +1,17 @@
 """Plain arrays in and out. Lengths are in mm, along the DICOM patient axes: x to the left, y back, z to the head."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 from attrs import frozen
 from numpy.typing import ArrayLike
 
 from steadybeam.core.errors import SteadybeamError, require, unknown
+from steadybeam.core.patient.orientation import Orientation, oriented
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.dose import Dose
-from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.values.grid import Array, Volume
 
 VOXEL_MM = (0.05, 20)  # catches metres and micrometres
 SMALLEST_CT_MM = 70  # along its longest side; in cm, a scanner's field of view is less
@@ -18,13 +19,9 @@ AIR_BELOW_HU = -300
 TILT_MM = 0.25  # how far a tilt may move the furthest voxel
 
 
-@frozen
-class Layout:
-    """How someone else's array lies in the patient."""
-
-    grid: Grid
-    axes: tuple[int, ...]  # for each array axis, the patient axis that it follows
-    backwards: tuple[int, ...]  # the patient axes against which the indices run
+@frozen(eq=False)
+class Layout(Orientation):
+    """The orientation of a user's arrays, which it checks and turns into a case."""
 
     @classmethod
     def of(cls, shape: Sequence[int], spacing_mm: ArrayLike, origin_mm: ArrayLike, axes: str) -> Self:
@@ -52,29 +49,7 @@ class Layout:
             len(set(axes)) == 3 and (np.array(shape) @ np.abs(steps - straight)).max() <= TILT_MM,
             "The image is tilted or rotated against the patient's axes. Resample it to plain axial slices.",
         )
-        spacing, counts = straight.sum(0), np.array(shape)[axes.argsort()]
-        grid = Grid(origin + np.minimum(spacing, 0) * (counts - 1), np.abs(spacing), counts)
-        return cls(grid, tuple(axes.tolist()), tuple(np.flatnonzero(spacing < 0).tolist()))
-
-    def volume(self, array: Array) -> Volume:
-        """A view of the array, in our axes."""
-        return Volume(self.grid, np.flip(array.transpose(np.argsort(self.axes)), self.backwards))
-
-    def array(self, volume: Volume, order: Literal["C", "F"] = "C") -> Array:
-        """Any volume at these voxels' centres, as `Volume.at` would give it, but an axis at a time."""
-        array = np.zeros([self.grid.shape[axis] for axis in self.axes], np.float32, order)
-        values, box = volume.values.astype(np.float32, copy=False), []
-        for axis, count in enumerate(volume.grid.shape):
-            index = (self.grid.centres(axis) - volume.grid.origin_mm[axis]) / volume.grid.spacing_mm[axis]
-            shares = (1 - np.abs(index.clip(0, count - 1) - np.arange(count)[:, None])).clip(0)
-            shares *= (index >= -0.5) & (index <= count - 0.5)
-            reached = np.flatnonzero(values.any((1, 2)) @ shares)  # a dose fills a small part of a CT
-            if not len(reached):
-                return array
-            box.append(slice(reached[0], reached[-1] + 1))
-            values = np.tensordot(values, shares[:, box[-1]].astype(np.float32), (0, 0))
-        self.volume(array).values[tuple(box)] = values
-        return array
+        return cls(*oriented(shape, steps, origin))
 
     def case(self, hu: ArrayLike, rois: Sequence[Roi], position: str = "HFS", simulated: bool = False) -> Case:
         values = np.array(self.volume(_numbers(hu, "The CT")).values, np.float32, order="C")

@@ -6,40 +6,36 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from steadybeam.adapters.api.planning import plan
-from steadybeam.adapters.batch.folders import (
-    Patient,
-    check_same_settings,
-    open_batch,
-    read_outcome,
-    save_patient,
-    save_summaries,
-)
+from steadybeam.adapters.api.planning import make_config, plan
+from steadybeam.adapters.batch.folders import Patient, open_batch, read_outcome, save_patient, save_summaries
 from steadybeam.adapters.batch.outcomes import Batch, Outcome
 from steadybeam.adapters.batch.patients import (
     STATE,
     PatientRois,
     file_marks,
-    find_patients,
     own_settings,
-    read_rois,
+    patient_settings,
     without_names,
 )
 from steadybeam.adapters.cluster import Failure, run_each
 from steadybeam.adapters.dicom import read_case
 from steadybeam.adapters.disk.output import resolved
-from steadybeam.adapters.disk.resumable import claimed, fingerprint
+from steadybeam.adapters.disk.records import begun, recorded
+from steadybeam.adapters.disk.resumable import claimed
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.compute import threads
-from steadybeam.core.contracts.config import Config, Settings, check_solver, configure
-from steadybeam.core.contracts.options import unstructure
+from steadybeam.core.contracts.config import Config, Settings, check_solver
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.machine import Machine
+
+OTHER_SETTINGS = (
+    "Use the same or another --out, or move that result away. One patient's ROI names go in --patient-rois."
+)
 
 
 def plan_each(
@@ -57,8 +53,8 @@ def plan_each(
     `rois` gives a case its own ROI names. `scheduler` and `workers` are those of `run_each`.
     """
     registry = Registry.discover()
-    check_solver(registry, configure(registry, settings or {}))
-    own = own_settings(list(cases), settings or {}, rois or {})
+    check_solver(registry, config := make_config(settings, registry))
+    own = own_settings(list(cases), settings or {}, rois or {}, config.naming.keys)
     task = partial(_plan_case, load_machine(machine), load_calibration(calibration))
     items = [(key, case, own[key]) for key, case in cases.items()]
     return ((item[0], result) for item, result in run_each(task, items, scheduler=scheduler, workers=workers))
@@ -83,26 +79,18 @@ def batch(
     `finished` hears of each patient in turn. With no scheduler, the `threads` setting is for the whole batch.
     """
     out, registry, settings = resolved(out), Registry.discover(), dict(settings or {})
-    config, machine, calibration = configure(registry, settings), load_machine(machine), load_calibration(calibration)
+    config, machine, calibration = make_config(settings, registry), load_machine(machine), load_calibration(calibration)
     check_solver(registry, config)
     if scheduler is None:
         settings.pop("threads", None)
-    folders = find_patients(Path(folder).resolve(), out)
-    rois = read_rois(Path(rois), folders) if isinstance(rois, str | Path) else rois or {}
-    own = own_settings([path.name for path in folders], settings, rois)
-    shared = {
-        "steadybeam": version("steadybeam"),
-        "machine": fingerprint(machine),
-        "calibration": fingerprint(calibration),
-    }
-    records = {name: unstructure(configure(registry, own[name])) | shared | {"threads": None} for name in own}
-
+    roles, release = config.naming.keys, {"steadybeam": version("steadybeam")}
+    own = patient_settings(Path(folder), out, settings, rois, roles)
+    records = {path: recorded(make_config(own[path], registry), machine, calibration) | release for path in own}
     with claimed(out / STATE):
-        patients = open_batch(folders, out, folder_names)
-        for patient in (patient for patient in patients if patient.planned):
-            check_same_settings(patient, records[patient.folder.name])
-        outcomes = {patient: read_outcome(patient, earlier=True) for patient in patients if patient.planned}
-        items = [(p, own[p.folder.name], records[p.folder.name]) for p in patients if p not in outcomes]
+        patients = open_batch(list(own), out, folder_names)
+        planned = [p for p in patients if begun(p.result / "inputs.json", records[p.folder], OTHER_SETTINGS)]
+        outcomes = {patient: read_outcome(patient, roles, earlier=True) for patient in planned}
+        items = [(p, own[p.folder], records[p.folder]) for p in patients if p not in outcomes]
         task = partial(_plan_folder, machine, calibration)
         with threads(config.threads):
             for (patient, *_), result in run_each(task, items, scheduler=scheduler, workers=workers):
@@ -111,7 +99,7 @@ def batch(
                         patient.label, without_names(result.message, patient.folder, patient.label)
                     )
                 else:
-                    outcomes[patient] = read_outcome(patient, earlier=False)
+                    outcomes[patient] = read_outcome(patient, roles, earlier=False)
                 finished(outcomes[patient], len(outcomes), len(patients))
         summed = _sum_up(tuple(outcomes[patient] for patient in patients), config, machine, calibration)
         save_summaries(summed, out)

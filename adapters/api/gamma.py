@@ -17,16 +17,6 @@ from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Volume
 
 FORMAT_VERSION = 1
-# What each DoseSummationType sums, and how sure it is to span the course. By the standard, FRACTION spans a
-# fraction group's whole course, but many programs write it for one fraction.
-_SUMS = {
-    "MULTI_PLAN": ("plan", 2),
-    "PLAN": ("plan", 2),
-    "FRACTION": ("plan", 1),
-    "FRACTION_SESSION": ("plan", 0),
-    "BEAM": ("beam", 2),
-    "BEAM_SESSION": ("beam", 0),
-}
 
 
 @frozen(eq=False)
@@ -118,9 +108,8 @@ def _conversions(
             f"The {physical[0]} dose is physical (DoseType PHYSICAL) and the other is RBE-weighted (EFFECTIVE). "
             "Give --rbe 1.1 to weight the physical one, or --rbe 1 if it is weighted already."
         )
-    sums = {which: _SUMS.get(dose.summation, (dose.summation, 2)) for which, dose in doses.items()}
-    parts, spans = zip(*sums.values(), strict=True)
-    shorter = min(sums, key=lambda which: sums[which][1])
+    parts, spans = zip(*((dose.part, dose.span) for dose in doses.values()), strict=True)
+    shorter = min(doses, key=lambda which: doses[which].span)
     stated = "DoseSummationType " + " against ".join(dose.summation or "empty" for dose in doses.values())
     if spans[0] != spans[1] and fractions:
         steps.append((shorter, fractions, "fractions"))

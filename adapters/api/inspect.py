@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from steadybeam.adapters.api.planning import make_config
 from steadybeam.adapters.dicom.case import assemble, by_series, with_its_ct
 from steadybeam.adapters.dicom.datasets import CT, DOSE, PLAN, STRUCTURES, File, Folder, items, open_file, scan, text
 from steadybeam.adapters.dicom.dose import StoredDose, read_stored_dose
@@ -81,9 +82,9 @@ def _case(case: Case) -> Facts:
     problems = [] if case.position else [_NO_POSITION]
     assigned: dict[str, list[Roi]] = {}
     with _noting(problems):
-        assigned = roles.assign(case.rois, {}, ask=False)
-        if "ctv" not in roles.assign(case.rois, {}):
-            raise roles.no_target(case.rois)
+        naming = make_config().naming
+        assigned = roles.assign(case.rois, {}, naming, ask=False)
+        roles.target_of(case.rois, {}, naming)
     return {
         "ct": _grid(case.ct.grid) | {"hu": [float(case.ct.values.min()), float(case.ct.values.max())]},
         "position": case.position,

@@ -6,21 +6,23 @@ from typing import TypedDict, Unpack
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.compute import threads
-from steadybeam.core.contracts.config import Settings, configure
-from steadybeam.core.contracts.job import Clock, Job
+from steadybeam.core.contracts.config import Config, Settings, configure
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require
+from steadybeam.core.evaluation.clock import Clock
 from steadybeam.core.evaluation.evaluate import evaluate_plan, recompute
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
 from steadybeam.core.evaluation.plan_checks import check_modelled
-from steadybeam.core.planning.plan import plan_case
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.machine import GENERIC_NAME, Machine
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Prediction
+
+DEFAULT_PRESET = "prostate"
 
 
 class Context(TypedDict, total=False):
@@ -33,15 +35,20 @@ class Context(TypedDict, total=False):
     clock: Clock
 
 
+def make_config(settings: Settings | None = None, registry: Registry | None = None) -> Config:
+    """Every setting of a run, from what a config file would hold."""
+    return configure(registry or Registry.discover(), settings or {}, default=DEFAULT_PRESET)
+
+
 def make_job(settings: Settings | None = None, **context: Unpack[Context]) -> Job:
-    """`settings` is what a config file would hold. The machine and the calibration are generic unless given."""
+    """The checked settings and models of a run. The machine and the calibration are generic unless given."""
     if stray := context.keys() - Context.__annotations__.keys():
         raise TypeError(f"Unexpected keyword {stray.pop()!r}; the keywords are {', '.join(Context.__annotations__)}.")
     for name in ("machine", "calibration"):
         require(context.get(name) != "", f"--{name} is empty. Give a file, or 'generic'.")
     registry = context.get("registry") or Registry.discover()
     return Job(
-        configure(registry, settings or {}),
+        make_config(settings, registry),
         load_machine(context.get("machine") or "generic"),
         load_calibration(context.get("calibration") or "generic"),
         registry,
@@ -61,6 +68,9 @@ def plan(
 ) -> PlanResult:
     """A robust plan, verified in every scenario. `reference` doses take the place of the networks' prediction."""
     job = make_job(settings, **context)
+    with job.clock.on("start"):
+        from steadybeam.core.planning.plan import plan_case  # loads torch, which `dose` and `evaluate` do without
+
     with threads(job.config.threads):
         return plan_case(job, case, reference)
 

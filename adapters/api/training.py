@@ -12,18 +12,18 @@ from steadybeam.adapters.api.planning import Context, job_for_plan, make_job
 from steadybeam.adapters.batch.patients import PatientRois
 from steadybeam.adapters.cluster.each import run_each
 from steadybeam.adapters.disk.output import resolved
-from steadybeam.adapters.disk.resumable import begun, claimed, replacing, write_state
+from steadybeam.adapters.disk.records import begun
+from steadybeam.adapters.disk.resumable import claimed, replacing, write_state
 from steadybeam.adapters.training import model_folder as models
 from steadybeam.adapters.training.building import Built, Order, build, scenarios_in
 from steadybeam.adapters.training.experiment import QUICK, QUICK_SETTINGS, Reproduction, Size, run_experiment
 from steadybeam.core.compute import thread_count, threads, torch_threads
 from steadybeam.core.contracts.config import Settings, check_solver, merge
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.contracts.options import Choice, structure, unstructure
 from steadybeam.core.contracts.training import Trained
 from steadybeam.core.errors import unknown
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.notes import about_scene
-from steadybeam.core.patient.scene import prepare
 from steadybeam.core.planning.plan import make_example
 from steadybeam.core.prediction import predict as prediction
 from steadybeam.core.prediction.train import KINDS, Training, epochs, scores
@@ -93,13 +93,13 @@ def train(
     predictors: dict[str, Any] = dict(zip(KINDS, prediction.configured(job), strict=True))
     state = _state(job, cohort, kinds)
     with claimed(folder / models.STATE) if folder and leader else nullcontext():
-        if folder and leader and not begun(folder / models.STATE, "train", state["settings"]):
+        if folder and leader and not begun(folder / models.STATE, state["settings"]):
             write_state(folder / models.STATE, state)
         runs: dict[str, Trained] = {}
         with torch_threads(job.config.threads or thread_count()):
             for kind in kinds:
                 resume = models.read_checkpoint(folder, kind) if folder else None
-                for run in epochs(job, predictors[kind], cohort, resume):
+                for run in epochs(predictors[kind], cohort, job.registry, resume, job.progress):
                     runs[kind] = run
                     if folder and leader:
                         models.save_epoch(folder, kind, run)
@@ -121,7 +121,7 @@ def predict(
     """The dose in every scenario, the nominal one first. `predictors` may be those that `train` returned."""
     job = make_job(settings, **context)
     with threads(job.config.threads):
-        scene = prepare(job, case)
+        scene = job.prepare(case)
         predicted = prediction.predict(job, scene, predictors)
     return evolve(predicted, notes=(*about_scene(scene), *predicted.notes))
 

@@ -1,7 +1,7 @@
 """A batch on disk: the patients' folders, a result folder for each, and the summaries."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,14 @@ from steadybeam.adapters.batch.outcomes import Batch, Outcome
 from steadybeam.adapters.batch.page import batch_page
 from steadybeam.adapters.batch.patients import STATE, file_marks, without_names
 from steadybeam.adapters.disk.output import new_folder
-from steadybeam.adapters.disk.resumable import changes, digest, read_keys, replacing, write_state
+from steadybeam.adapters.disk.records import digest
+from steadybeam.adapters.disk.resumable import read_keys, replacing, write_state
 from steadybeam.adapters.files.results import save_plan
 from steadybeam.adapters.files.tables import write_table
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.evaluation.outcomes import PlanResult
-from steadybeam.core.patient.roles import ROLES
 from steadybeam.core.patient.structures import RINGS
 
-REDO = "Move its folder away, and run again."
 FIGURES = ("metrics", "solver", "spots", "goals", "goals_met", "simulated")
 SUMMARIES = (STATE, "key.csv", "patients.csv", "report.html")
 
@@ -39,7 +38,7 @@ def open_batch(folders: list[Path], out: Path, folder_names: bool) -> list[Patie
     """Starts or resumes a batch in a claimed folder. Patients' folders often bear names, so labels are keyed hashes."""
     if not (out / STATE).exists():
         write_state(out / STATE, {"salt": secrets.token_hex(16), "folder_names": folder_names})
-    state = read_keys(out / STATE, REDO, "salt", "folder_names")
+    state = read_keys(out / STATE, "salt", "folder_names")
     require(
         state["folder_names"] == folder_names,
         f"'{out}' was begun {'without' if folder_names else 'with'} --folder-names. Do the same, or use another --out.",
@@ -60,30 +59,21 @@ def save_patient(patient: Patient, result: PlanResult, settings: Mapping[str, An
         write_state(staging / "inputs.json", {"settings": settings, "files": files})
 
 
-def check_same_settings(patient: Patient, settings: Mapping[str, Any]) -> None:
-    changed = changes(read_keys(patient.result / "inputs.json", REDO, "settings")["settings"], settings)
-    require(
-        not changed,
-        f"'{patient.result}' was planned with other settings ({changed}), and results are never mixed. Use the same "
-        "settings or another --out, or move that result away. ROI names for one patient go in --patient-rois.",
-    )
-
-
-def read_outcome(patient: Patient, earlier: bool) -> Outcome:
+def read_outcome(patient: Patient, roles: Sequence[str], earlier: bool) -> Outcome:
     try:
-        inputs = read_keys(patient.result / "inputs.json", REDO, "files")
+        inputs = read_keys(patient.result / "inputs.json", "files")
         require(
             {*inputs["files"]} <= {*file_marks(patient.folder)},
             f"Its files have changed since it was planned. Move '{patient.result}' away to plan it again.",
         )
-        summary = read_keys(patient.result / "summary.json", REDO, *FIGURES, versioned=False)
+        summary = read_keys(patient.result / "summary.json", *FIGURES, versioned=False)
         require(
             all((patient.result / name).is_file() for name in ("RP.dcm", "RD.dcm", "report.html")),
             f"A file of '{patient.result}' is missing. Move that folder away to plan it again.",
         )
     except (SteadybeamError, OSError) as error:
         return Outcome(patient.label, without_names(str(error), patient.folder, patient.label))
-    metrics = {role: values for role, values in summary["metrics"].items() if role in (*ROLES, *RINGS)}
+    metrics = {role: values for role, values in summary["metrics"].items() if role in (*roles, *RINGS)}
     met, status = summary["goals_met"] if summary["goals"] else None, summary["solver"]["status"]
     return Outcome(patient.label, "", earlier, met, status, summary["spots"], summary["simulated"], metrics)
 

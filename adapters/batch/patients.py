@@ -6,27 +6,31 @@ from difflib import get_close_matches
 from pathlib import Path
 from unicodedata import normalize
 
-from steadybeam.adapters.disk.resumable import digest
+from steadybeam.adapters.disk.records import digest
 from steadybeam.adapters.files.tables import read_table
 from steadybeam.core.contracts.config import Settings, merge
 from steadybeam.core.errors import SteadybeamError, require, unknown
-from steadybeam.core.patient.roles import ROLES
+from steadybeam.core.values.scene import BODY, TARGET
 
 PatientRois = Mapping[str, Mapping[str, str | Sequence[str]]]  # by patient, then role
 
 STATE = "batch.json"  # marks a folder of results
 MAX_PATIENTS = 100_000
 HEAD_BYTES = 4096  # a DICOM file's instance UID is in these
-ROI_COLUMNS = dict.fromkeys(ROLES, ()) | {
-    "patient": ("folder", "case"),
-    "ctv": ("target",),
-    "external": ("body",),
-    "femur_left": ("left femur",),
-    "femur_right": ("right femur",),
-}
+HEADINGS = {"patient": ("folder", "case"), TARGET: ("target",), BODY: ("body",)}
 
 
-def find_patients(folder: Path, out: Path) -> list[Path]:
+def patient_settings(
+    folder: Path, out: Path, settings: Settings, rois: PatientRois | Path | str | None, roles: Sequence[str]
+) -> dict[Path, Settings]:
+    """Each patient's folder, with the settings and that patient's own ROI names, from a table or a mapping."""
+    folders = _find_patients(folder.resolve(), out)
+    rois = _read_rois(Path(rois), folders, roles) if isinstance(rois, str | Path) else rois or {}
+    own = own_settings([path.name for path in folders], settings, rois, roles)
+    return {path: own[path.name] for path in folders}
+
+
+def _find_patients(folder: Path, out: Path) -> list[Path]:
     require(folder.is_dir(), f"There is no folder at '{folder}'. Give one that holds a folder for each patient.")
     require(out != folder, "--out cannot be the folder of patients. Choose another.")
     inside = (path for path in folder.iterdir() if path.is_dir() and not path.name.startswith((".", "__MACOSX")))
@@ -40,14 +44,15 @@ def find_patients(folder: Path, out: Path) -> list[Path]:
     return found
 
 
-def read_rois(path: Path, folders: list[Path]) -> dict[str, dict[str, list[str]]]:
+def _read_rois(path: Path, folders: list[Path], roles: Sequence[str]) -> dict[str, dict[str, list[str]]]:
     """For a patient's folder and a role, the names of ROIs to unite."""
-    table = read_table(path, ROI_COLUMNS, optional=ROLES)
-    cells = {role: table.text(role) for role in ROLES if role in table}
+    either_order = {role: (" ".join(role.split("_")[::-1]),) for role in roles}  # such as "left femur"
+    table = read_table(path, either_order | HEADINGS, optional=roles)
+    cells = {role: table.text(role) for role in roles if role in table}
     for index, heading in enumerate(table.header):
-        if index not in table.columns.values() and get_close_matches(heading.casefold(), ROLES):
-            raise SteadybeamError(f"'{path}': {unknown('role', heading, ROLES)}")
-    require(cells, f"'{path}' has no column for a role. Add any of: {', '.join(ROLES)}.")
+        if index not in table.columns.values() and get_close_matches(heading.casefold(), roles):
+            raise SteadybeamError(f"'{path}': {unknown('role', heading, roles)}")
+    require(cells, f"'{path}' has no column for a role. Add any of: {', '.join(roles)}.")
     known = {normalize("NFC", folder.name): folder.name for folder in folders}  # macOS keeps accents apart
     rois: dict[str, dict[str, list[str]]] = {}
     for row, typed in enumerate(table.text("patient")):
@@ -59,11 +64,11 @@ def read_rois(path: Path, folders: list[Path]) -> dict[str, dict[str, list[str]]
     return rois
 
 
-def own_settings(keys: list[str], settings: Settings, rois: PatientRois) -> dict[str, Settings]:
+def own_settings(keys: list[str], settings: Settings, rois: PatientRois, roles: Sequence[str]) -> dict[str, Settings]:
     require(rois.keys() <= {*keys}, "rois has a key that is none of the patients'. Correct it.")
     own: dict[str, Settings] = {key: merge(settings, {"rois": dict(rois.get(key, {}))}) for key in keys}
-    for role in {role for each in own.values() for role in each["rois"]} - {*ROLES}:
-        raise unknown("role", role, ROLES)
+    for role in {role for each in own.values() for role in each["rois"]} - {*roles}:
+        raise unknown("role", role, roles)
     return own
 
 

@@ -46,7 +46,7 @@ def matrad(
     check_free(out)
     from steadybeam.adapters.api import planning
     from steadybeam.adapters.hosts import matrad as host
-    from steadybeam.core.contracts.job import Clock
+    from steadybeam.core.evaluation.clock import Clock
     from steadybeam.core.patient.roles import choices
 
     clock = Clock(STARTED)
@@ -71,7 +71,7 @@ def matrad(
             result = planning.plan(patient.case, chosen, **context)
             host.save_plan(result, patient, out)
             notes = result.notes
-    typer.echo(choices(patient.case.rois, job.config.rois))
+    typer.echo(choices(patient.case.rois, job.config))
     for note in notes:
         typer.echo(f"Note: {note}")
     typer.echo(f"Wrote '{out / host.RESULT_FILE}'. Load it after the patient. Research software, not a medical device.")

@@ -166,7 +166,7 @@ def _working(
     """Checks what can be checked before a patient is read, and shows progress."""
     check_free(out)
     from steadybeam.adapters.api.planning import make_job
-    from steadybeam.core.contracts.job import Clock
+    from steadybeam.core.evaluation.clock import Clock
 
     job = make_job(chosen, machine=machine, calibration=calibration, clock=Clock(STARTED))
     job.clock.switch("read")
@@ -197,7 +197,7 @@ def _show(result: PlanResult | DoseResult, out: Path) -> None:
             if label in metrics
         ),
     )
-    typer.echo(choices(result.scene.case.rois, result.job.config.rois))
+    typer.echo(choices(result.scene.case.rois, result.job.config))
     if goals:
         rows = ((g["goal"], f"{g['value']:.1f} {g['unit']}", "met" if g["met"] else "MISSED") for g in goals)
         print_table(("Goal", "Worst", ""), rows)

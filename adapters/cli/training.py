@@ -130,7 +130,7 @@ def predict(
     with common.progress_bars() as progress:
         prediction = training.predict(case, chosen, machine=machine, calibration=calibration, progress=progress)
     save_prediction(prediction, case, out)
-    typer.echo(choices(case.rois, planning.make_job(chosen).config.rois))
+    typer.echo(choices(case.rois, planning.make_job(chosen).config))
     for note in prediction.notes:
         typer.echo(f"Note: {note}")
     count = len(prediction.doses.scenarios)

@@ -163,7 +163,7 @@ def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[File], list[str]
         return hu
 
     used = list(dict.fromkeys(one.frame.file for one in slices))
-    return stack.volume(map(image, stack.positions_mm, stack.members)), stack, used, notes
+    return stack.assemble(map(image, stack.positions_mm, stack.members)), stack, used, notes
 
 
 def describe_series(files: Sequence[File]) -> str:

@@ -1,6 +1,7 @@
 """Reading an RT Dose."""
 
 from collections.abc import Mapping
+from enum import IntEnum
 from pathlib import Path
 from typing import Self
 
@@ -16,6 +17,14 @@ from steadybeam.core.limits import check_size
 from steadybeam.core.patient.stack import SAME_PLANE_MM, Plane, Stack
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Volume
+
+
+class Span(IntEnum):
+    """How much of the course a dose is for."""
+
+    FRACTION = 0
+    PROBABLY_COURSE = 1  # by the standard, FRACTION is a fraction group's whole course; many write it for one fraction
+    COURSE = 2
 
 
 @frozen(eq=False)
@@ -37,6 +46,22 @@ class StoredDose:
         dose_type = "EFFECTIVE" if dose.effective else "PHYSICAL"
         return cls(dose.volume, "GY", dose_type, "PLAN" if dose.course else "FRACTION_SESSION")
 
+    @property
+    def part(self) -> str:
+        """What its DoseSummationType says that it sums: "plan", "beam", or some other part of a plan."""
+        summed = self.summation.removesuffix("_SESSION")
+        return "plan" if summed in ("MULTI_PLAN", "FRACTION") else summed.lower()
+
+    @property
+    def span(self) -> Span:
+        if self.summation.endswith(("SESSION", "CONTROL_POINT")):
+            return Span.FRACTION
+        return Span.PROBABLY_COURSE if self.summation == "FRACTION" else Span.COURSE
+
+    @property
+    def dose(self) -> Dose:
+        return Dose(self.volume.grid, self.volume.values, self.span != Span.FRACTION, self.dose_type == "EFFECTIVE")
+
     def absolute(self, label: str) -> Self:
         """Itself, if it is a dose in gray."""
         require(
@@ -56,7 +81,7 @@ def read_stored_dose(path: Path) -> StoredDose:
         (scaling,) = exactly(1, data, "DoseGridScaling")
         require(0 <= scaling < 1e6, f"Its DoseGridScaling of {scaling:g} gives no dose. Export it again.")
         stored = pixel_array(data).reshape(len(planes), *planes[0].shape)
-        volume = stack.volume((stored[index] * scaling).astype(np.float32) for (index,) in stack.members)
+        volume = stack.assemble((stored[index] * scaling).astype(np.float32) for (index,) in stack.members)
         plan = next((text(item, "ReferencedSOPInstanceUID") for item in items(data, "ReferencedRTPlanSequence")), "")
         return StoredDose(
             volume,
@@ -73,9 +98,7 @@ def read_stored_dose(path: Path) -> StoredDose:
 
 def read_dose(path: Path) -> Dose:
     """An RT Dose in gray. DICOM's FRACTION and BEAM are sums over the course; only a SESSION is one fraction."""
-    stored = read_stored_dose(path).absolute(f"'{path}'")
-    course = not stored.summation.endswith(("SESSION", "CONTROL_POINT"))
-    return Dose(stored.volume.grid, stored.volume.values, course, stored.dose_type == "EFFECTIVE")
+    return read_stored_dose(path).absolute(f"'{path}'").dose
 
 
 def _planes(data: Dataset) -> list[Plane]:

@@ -52,7 +52,7 @@ def plan(ct: Any, cst: Any, pln: Any, settings: Settings | None = None, **contex
     result = planning.plan(read_case(ct, cst), _settings(pln, settings), **_context(pln, context))
     beams, prescription = result.plan.beams, result.job.config.prescription
     # Outside the body is air to us. pyRadPlan can do the same only if the body is among its contours.
-    densities = {"ignore_outside_densities": result.scene.structures["external"].name in (v.name for v in cst.vois)}
+    densities = {"ignore_outside_densities": result.scene.body.name in (v.name for v in cst.vois)}
     densities["use_given_eq_density_cube"] = False
     stf = steering(result.plan, result.job.machine)
     weights = weights_of(stf)

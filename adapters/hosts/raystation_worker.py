@@ -11,8 +11,8 @@ from steadybeam.adapters.api.arrays import Layout
 from steadybeam.adapters.api.planning import Context
 from steadybeam.adapters.disk.output import check_free
 from steadybeam.adapters.hosts.raystation import MM_PER_CM, AdapterError, Arrays, load_message, save_message
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.patient.roles import choices
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Volume
@@ -34,7 +34,7 @@ def work(folder: Path, **context: Unpack[Context]) -> None:
         not job.machine.generic,
         "The generic machine matches none in RayStation. Make a machine file with `steadybeam machine`.",
     )
-    roles = choices(case.rois, job.config.rois)
+    roles = choices(case.rois, job.config)
     if request["task"] == "predict":
         from steadybeam.adapters.api.training import predict
 

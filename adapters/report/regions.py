@@ -6,11 +6,10 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.core.evaluation.outcomes import PlanResult
-from steadybeam.core.patient.roles import ROLES
-from steadybeam.core.patient.scene import labelled
+from steadybeam.core.patient.labels import labelled
 from steadybeam.core.patient.structures import RINGS
 from steadybeam.core.values.grid import Grid, Volume
-from steadybeam.core.values.scene import Structure
+from steadybeam.core.values.scene import TARGET, Structure
 
 MOST = 250  # summary.json has them all
 MOST_DRAWN = 12
@@ -56,7 +55,9 @@ def regions_of(result: PlanResult) -> list[Region]:
     structures, config = result.scene.structures, result.job.config
     with_goals = [verdict.goal.roi for verdict in result.evaluation.verdicts]
     with_goals += [label for label, _ in labelled(result.scene, config.objectives if result.runs else ())]
-    first = [label for label in dict.fromkeys(["ctv", *with_goals, *ROLES, *RINGS]) if label in structures]
+    first = [
+        label for label in dict.fromkeys([TARGET, *with_goals, *result.scene.roles, *RINGS]) if label in structures
+    ]
     others = cycle(OTHER_COLOURS)
     return [
         Region(

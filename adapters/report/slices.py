@@ -88,8 +88,7 @@ def backdrop(result: PlanResult) -> Volume:
 
 def centre_mm(result: PlanResult) -> Array:
     """The target's voxel that is nearest its centre, which may itself lie between two lobes."""
-    ctv = result.scene.structures["ctv"]
-    points = result.scene.grid.points(ctv.voxels[ctv.coverage >= ctv.coverage.max() / 2])
+    points = result.scene.grid.points(result.scene.target.core(0.5))
     return np.asarray(points[np.linalg.norm(points - points.mean(0), axis=1).argmin()])
 
 

@@ -4,7 +4,6 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.core.evaluation.outcomes import PlanResult
-from steadybeam.core.patient.scene import targets
 from steadybeam.core.values.grid import Volume
 from steadybeam.core.values.results import ScenarioDoses
 
@@ -106,7 +105,7 @@ def _extremes(result: PlanResult) -> list[Volume]:
         lowest, highest = np.minimum(lowest, values), np.maximum(highest, values)
     covered = [verdict.goal.roi for verdict in result.evaluation.verdicts if verdict.goal.at_least]
     inside = np.zeros(doses.grid.shape, bool)
-    for label in {*targets(result.job, scene), *covered}:
+    for label in {*scene.targets, *covered}:
         share = scene.structures[label].on(scene.grid).within(doses.grid).values
         inside |= share > share.max() / 2
     return [Volume(doses.grid, values) for values in (np.where(inside, lowest, highest), lowest, highest)]

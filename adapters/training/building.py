@@ -9,28 +9,21 @@ from typing import Any
 
 from attrs import field, frozen
 
-from steadybeam.adapters.batch.patients import (
-    PatientRois,
-    file_marks,
-    find_patients,
-    own_settings,
-    read_rois,
-    without_names,
-)
+from steadybeam.adapters.batch.patients import PatientRois, file_marks, patient_settings, without_names
 from steadybeam.adapters.cluster import Failure
 from steadybeam.adapters.dicom import find_plans, read_case, read_plan
-from steadybeam.adapters.disk.resumable import claimed, digest, fingerprint, replacing
+from steadybeam.adapters.disk.records import digest, recorded
+from steadybeam.adapters.disk.resumable import claimed, replacing
 from steadybeam.adapters.training.cohort_folder import INDEX, Checked, Index, example_path, is_whole
 from steadybeam.adapters.training.example_file import save_example
 from steadybeam.core.compute import threads
 from steadybeam.core.contracts.config import Settings, check_solver
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.contracts.options import Choice, structure, unstructure
 from steadybeam.core.errors import SteadybeamError, require, unknown
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.planning.plan import make_example
 from steadybeam.core.prediction.examples import check_case, varied
 from steadybeam.core.prediction.screening import unusual
-from steadybeam.core.values.anatomy import ORGANS
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.scenarios import Scenario, ScenarioSettings
@@ -75,16 +68,20 @@ def build(
 ) -> Built:
     """Checks and computes the patients that the cohort lacks. `each` runs a function on them, as `run_each` does."""
     out, spread, scenarios = order.out, order.spread, scenarios_in(settings)
-    for role in {*order.organs} - {*ORGANS}:
-        raise unknown("organ", role, ORGANS)
+    organs = job.config.naming.keys[1:-1]
+    for role in {*order.organs} - {*organs}:
+        raise unknown("organ", role, organs)
     require(0 <= spread < 1, f"--spread is a share from 0 up to 1, not {spread}.")
     varied(scenarios, spread, 0)  # refuses errors that grow past the limits
     job.create("simulator", order.simulator)
     listed = _patients(patients, out, settings, rois, job)
     _check_solver(job, listed)
-    record = unstructure(job.config) | {"rois": None, "threads": None, "spread": spread, "organs": sorted(order.organs)}
+    record = recorded(job.config, job.machine, job.calibration) | {
+        "rois": None,
+        "spread": spread,
+        "organs": sorted(order.organs),
+    }
     record |= {"recomputed in": [unstructure(scenario) for scenario in scenarios]}
-    record |= {"machine": fingerprint(job.machine), "calibration": fingerprint(job.calibration)}
     record |= {"patients": unstructure(order.simulator) if isinstance(patients, int) else "folders"}
     with claimed(out / INDEX), threads(job.config.threads):
         index = Index.open(out, record)
@@ -118,18 +115,16 @@ def _patients(
         require(0 < patients <= SEEDS // 2, f"Simulate from 1 to {SEEDS // 2:,} patients, not {patients}.")
         first = SEEDS * (job.config.seed + 1)
         return [_Patient(f"simulated-{seed}", seed, settings) for seed in range(first, first + patients)]
-    folders = [path for path in find_patients(Path(patients).resolve(), out) if not (path / INDEX).exists()]
-    rois = read_rois(Path(rois), folders) if isinstance(rois, str | Path) else rois or {}
-    own = own_settings([path.name for path in folders], settings, rois)
+    own = patient_settings(Path(patients), out, settings, rois, job.config.naming.keys)
 
     def label(folder: Path) -> str:
         try:
             marks = file_marks(folder)
         except OSError:  # its check will say why
             marks = []
-        return "patient-" + digest(json.dumps([marks, own[folder.name]["rois"]], sort_keys=True))
+        return "patient-" + digest(json.dumps([marks, own[folder]["rois"]], sort_keys=True))
 
-    return [_Patient(label(folder), folder, own[folder.name]) for folder in folders]
+    return [_Patient(label(folder), folder, own[folder]) for folder in own if not (folder / INDEX).exists()]
 
 
 def _check_solver(job: Job, listed: list[_Patient]) -> None:

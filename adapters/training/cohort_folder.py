@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from attrs import Factory, define, frozen
 
-from steadybeam.adapters.disk.resumable import begun, digest, read_state, write_state
+from steadybeam.adapters.disk.records import begun, digest
+from steadybeam.adapters.disk.resumable import read_state, write_state
 from steadybeam.adapters.training.example_file import load_example
 from steadybeam.core.contracts.options import structure, unstructure
 from steadybeam.core.errors import SteadybeamError, require
@@ -40,7 +41,7 @@ class Index:
 
     @classmethod
     def open(cls, folder: Path, settings: Mapping[str, Any]) -> Self:
-        return cls.read(folder) if begun(folder / INDEX, "cohort", settings) else cls(dict(settings))
+        return cls.read(folder) if begun(folder / INDEX, settings) else cls(dict(settings))
 
     def write(self, folder: Path) -> None:
         write_state(folder / INDEX, unstructure(self))

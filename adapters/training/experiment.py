@@ -8,13 +8,13 @@ import numpy as np
 from attrs import evolve, field, frozen
 
 from steadybeam.core.contracts.config import Settings, configure
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.contracts.options import Choice, option
 from steadybeam.core.contracts.protocols import silent
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.dvh import statistic
-from steadybeam.core.evaluation.verify import histograms_in_box, verify
-from steadybeam.core.planning.plan import make_example, plan_case
+from steadybeam.core.evaluation.job import Job
+from steadybeam.core.evaluation.verify import histograms_in_box
+from steadybeam.core.planning.plan import make_example, plan_case, unverified_plan
 from steadybeam.core.prediction.predict import configured
 from steadybeam.core.prediction.train import KINDS, epochs, scores
 from steadybeam.core.values.case import Case
@@ -91,8 +91,8 @@ def run_experiment(job: Job, settings: Settings, size: Size) -> Reproduction:
     shared = {key: value for key, value in settings.items() if key.removeprefix("extra_") not in OWN}
     nominal_only = {key: value for key, value in shared.items() if key not in ("scenarios", "solver")}
     quiet = evolve(job, progress=silent)
-    non_robust = evolve(quiet, config=configure(job.registry, nominal_only, {"preset": "non-robust"}))
-    hand_written = evolve(quiet, config=configure(job.registry, shared, {"preset": "prostate-goals"}))
+    non_robust = evolve(quiet, config=configure(job.registry, nominal_only, default="non-robust"))
+    hand_written = evolve(quiet, config=configure(job.registry, shared, default="prostate-goals"))
     simulate = job.create("simulator", Choice("pelvis", {"prostate_cc": size.prostate_cc}))
     cases = (simulate(FIRST_SEED + 2000 * job.config.seed % FIRST_SEED + number) for number in range(2000))
 
@@ -105,10 +105,10 @@ def run_experiment(job: Job, settings: Settings, size: Size) -> Reproduction:
     assert first
 
     examples, count = [], size.training + size.validation
-    cheap = evolve(non_robust, config=evolve(non_robust.config, engine=job.config.optimiser_engine))
+    cheap = non_robust.changed(engine=job.config.optimiser_engine)
     for number in range(count):
         job.progress("Planning the training patients", number, count)
-        examples.append(make_example(cheap, next(cases), None, job.config.scenarios.scenarios()))
+        examples.append(make_example(cheap, next(cases), None, job.scenarios))
     cohort, search = Cohort(examples[: size.training], examples[size.training :]), {}
     for number, weight in enumerate(size.weights):
         job.progress("Searching the DVH weight", number, len(size.weights))
@@ -117,13 +117,11 @@ def run_experiment(job: Job, settings: Settings, size: Size) -> Reproduction:
 
 
 def _four_doses(automatic: Job, non_robust: Job, hand_written: Job, case: Case) -> Shown:
-    from steadybeam.core.planning.optimise import make_plan  # loads torch
-
     mimicked = plan_case(automatic, case)
     scene, prediction = mimicked.scene, mimicked.prediction
     assert prediction
     predicted = histograms_in_box(prediction.doses, scene, [role for role, _ in STATISTICS.values()])
-    plain, by_hand = (verify(automatic, scene, make_plan(each, scene)) for each in (non_robust, hand_written))
+    plain, by_hand = (automatic.verifier(scene)(unverified_plan(each, scene)) for each in (non_robust, hand_written))
     doses = plain.doses, prediction.doses, mimicked.evaluation.doses, by_hand.doses
     dvhs = plain.dvhs, predicted, mimicked.evaluation.dvhs, by_hand.dvhs
     return Shown(scene, dict(zip(DOSES, doses, strict=True)), dict(zip(DOSES, dvhs, strict=True)), prediction.source)
@@ -136,6 +134,6 @@ def _values(dvhs: Dvhs, role: str, metric: str) -> list[float]:
 def _fine_tuned(job: Job, cohort: Cohort, options: Settings) -> dict[str, float]:
     choices = {f"{kind}_predictor": getattr(job.config, f"{kind}_predictor") for kind in KINDS}
     changed: dict[str, Any] = {key: Choice(old.name, {**old.options, **options}) for key, old in choices.items()}
-    predictors = configured(evolve(job, config=evolve(job.config, **changed)))
-    first, second = (deque(epochs(job, predictor, cohort), 1)[0].best for predictor in predictors)
+    predictors = configured(job.changed(**changed))
+    first, second = (deque(epochs(predictor, cohort, job.registry), 1)[0].best for predictor in predictors)
     return scores((first, second), cohort.validation)

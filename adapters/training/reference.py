@@ -16,7 +16,7 @@ from steadybeam.core.patient import roles
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Grid, Volume
-from steadybeam.core.values.results import Prediction, ScenarioDoses
+from steadybeam.core.values.results import Prediction, ScenarioDoses, coarsened, irradiated
 from steadybeam.core.values.scenarios import Scenario
 
 TABLE, ABOUT = "scenarios.csv", "prediction.json"
@@ -26,7 +26,6 @@ ERRORS = {
 }
 SAME = 0.1  # mm or per cent: a typed 2.9 is a diagonal's 2.887
 PRESCRIBED_WITHIN = 0.1
-KEPT_VOXELS = 60_000_000  # over all scenarios; beyond that the doses are averaged onto a coarser grid
 AROUND_MM = 25.0
 
 
@@ -85,20 +84,15 @@ class _Reader:
             stored.frame_of_reference in self.frames - {""},
             f"'{path}' is in another frame of reference than the CT. Export the dose on this CT.",
         )
+        dose = stored.absolute(f"'{path}'").dose
         require(
-            stored.units == "GY" and stored.dose_type in ("PHYSICAL", "EFFECTIVE"),
-            f"'{path}' is no absolute dose (units '{stored.units}', type '{stored.dose_type}'). Export it in Gy.",
-        )
-        require(
-            not stored.summation.startswith(("BEAM", "BRACHY", "CONTROL_POINT")),
+            stored.part in ("plan", "record", ""),
             f"'{path}' holds part of a plan's dose (DoseSummationType {stored.summation}). Export the plan's sum.",
         )
-        course, effective = not stored.summation.endswith("SESSION"), stored.dose_type == "EFFECTIVE"
-        if not effective:
+        if not dose.effective:
             self.notes.append(
                 f"The reference doses are physical, so they were multiplied by an RBE of {prescription.rbe:g}."
             )
-        dose = Dose(stored.volume.grid, stored.volume.values, course, effective)
         return dose.for_course(prescription.fractions, prescription.rbe).volume
 
 
@@ -126,9 +120,7 @@ def _files(path: Path, scenarios: tuple[Scenario, ...]) -> list[Path]:
 
 def _check_target(nominal: Volume, config: Config, case: Case) -> Grid:
     """Returns a box around the CTV."""
-    parts = [roi.coverage for roi in roles.assign(case.rois, config.rois).get("ctv", []) if roi.coverage]
-    if not parts:
-        raise roles.no_target(case.rois)
+    parts = [roi.coverage for roi in roles.target_of(case.rois, config.rois, config.naming) if roi.coverage]
     points_mm = np.concatenate(
         [part.grid.points(np.flatnonzero(part.values >= part.values.max() / 2)) for part in parts]
     )
@@ -148,13 +140,6 @@ def _check_target(nominal: Volume, config: Config, case: Case) -> Grid:
 
 def _box(nominal: Volume, target: Grid, scenarios: int) -> Grid:
     """Around the target and all that gets dose."""
-    hot = nominal.trimmed(0.02 * float(nominal.values.max())) or nominal
-    corners = np.vstack([hot.grid.bounds_mm, target.bounds_mm])
-    box = nominal.grid.covering(
-        np.clip([corners.min(0) - AROUND_MM, corners.max(0) + AROUND_MM], *nominal.grid.bounds_mm)
-    )
-    coarser = (box.size * scenarios / KEPT_VOXELS) ** (1 / 3)
-    if coarser <= 1:
-        return box
-    box = box.respaced(coarser * float(np.cbrt(1000 * box.voxel_cc)))
-    return box.part((0, 0, 0), np.maximum(np.array(box.shape) - 1, 1))  # its last voxels reach beyond the doses
+    box = irradiated(nominal, 0.02, AROUND_MM, target)
+    kept = coarsened(box, scenarios)  # whose last voxels reach beyond the doses
+    return box if kept is box else kept.part((0, 0, 0), np.maximum(np.array(kept.shape) - 1, 1))

@@ -9,6 +9,7 @@ from steadybeam.core.physics import water
 from steadybeam.core.physics.generic import generic_machine
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Delivery, Machine
+from steadybeam.core.values.measurements import distal_mm
 
 PROTONS_PER_WEIGHT = 1e6
 FALL_OFF_SIGMAS = 1.3  # a Bragg peak falls from 80 to 20 % in this many sigmas of the range
@@ -55,8 +56,7 @@ def machine_from_kernels(
 
 def _spectrum_mev(kernel: Kernel, fitted_air_mm: float) -> tuple[float, float]:
     """The mean energy and the spread that give the peak its distal 80 % and 20 %."""
-    beyond = slice(kernel.dose.argmax(), None)
-    r80_mm, r20_mm = np.interp([-0.8, -0.2], -kernel.dose[beyond] / kernel.dose.max(), kernel.depth_mm[beyond])
+    r80_mm, r20_mm = (distal_mm(kernel.depth_mm, kernel.dose, share) for share in (0.8, 0.2))
     mean_mev = water.energy_mev(r80_mm + water.AIR_SPR * fitted_air_mm)
     spread_mm2 = ((r20_mm - r80_mm) / FALL_OFF_SIGMAS) ** 2 - water.straggling_mm(mean_mev) ** 2
     return float(mean_mev), float(np.sqrt(max(spread_mm2, 0)) * water.stopping_power(mean_mev))

@@ -1,5 +1,6 @@
 """Every setting of a run. A preset gives the starting values; files and `--set` are laid over it in turn."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from steadybeam.core.errors import SteadybeamError, require, unknown
 from steadybeam.core.values.goals import Goal, Metric
 from steadybeam.core.values.grid import Vector
 from steadybeam.core.values.scenarios import ScenarioSettings
+from steadybeam.core.values.scene import BODY, TARGET
 
 CONFIG_VERSION = 1
 COUCHES = ("auto", "model", "ct", "both")
@@ -34,6 +36,11 @@ class Prescription:
 
     def __attrs_post_init__(self) -> None:
         require(self.normalise.kind in ("D", "mean"), "'normalise' takes a dose statistic such as D50, D95 or mean.")
+
+    @property
+    def percent_per_gy(self) -> float:
+        """The per cent of it that a physical gray in each fraction makes."""
+        return 100 * self.fractions * self.rbe / self.dose_gy
 
 
 @frozen(kw_only=True)
@@ -72,6 +79,28 @@ class Override:
 
 
 @frozen(kw_only=True)
+class Naming:
+    """How a site's ROIs are recognised. Patterns are regular expressions on a name's words, in lower case."""
+
+    roles: dict[str, tuple[str, ...]] = option(
+        Factory(dict), "For a role, patterns of a whole name. A role that ends in `_left` or `_right` needs its side."
+    )
+    subtracted: tuple[str, ...] = option((), "A name with a minus sign before one of these is a difference of ROIs.")
+
+    def __attrs_post_init__(self) -> None:
+        for pattern in (*self.subtracted, *(each for patterns in self.roles.values() for each in patterns)):
+            try:
+                re.compile(f"({pattern})")
+            except re.error as error:
+                raise SteadybeamError(f"'{pattern}' is no regular expression ({error}). Correct it.") from None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """Every role, from the target to the body."""
+        return TARGET, *(role for role in self.roles if role not in (TARGET, BODY)), BODY
+
+
+@frozen(kw_only=True)
 class MimicTerm:
     roi: str = required("A role or an ROI's name. A term on a role that the case lacks is left out.")
     loss: Choice = required("The loss term that compares the dose with the prediction.")
@@ -81,7 +110,7 @@ class MimicTerm:
 
 
 @frozen(kw_only=True)
-class Accuracy:
+class AccuracySettings:
     percent: float = option(0.5, "Statistical uncertainty of a CTV voxel, nominally and in the worst cases.", low=0.05)
     other_percent: float = option(1.0, "The same in scenarios that are not the worst for anything.", low=0.05)
     correction_percent: float = option(1.2, "The same for the last correction; earlier ones take twice this.", low=0.05)
@@ -91,11 +120,12 @@ class Accuracy:
 @frozen(kw_only=True)
 class Config:
     version: int = option(CONFIG_VERSION, "The version of the config format.")
-    preset: str = option("prostate", "Where the starting values come from.")
+    preset: str = option("", "Where the starting values come from.")
     seed: int = option(0, "Seeds everything random.", low=0)
     threads: int | None = option(None, "By default all cores.", low=1, high=1024)
     grid_mm: float | str = option(2.5, "Size of a dose voxel, or `ct` for the CT's own.")
     rois: dict[str, tuple[str, ...]] = option(Factory(dict), "For a role, an ROI's name or a list to unite.")
+    naming: Naming = option(Naming(), "The site's roles, and the names by which ROIs are found for them.")
     overrides: dict[str, Override] = option(Factory(dict), "For an ROI, the material that replaces the CT's.")
     ignored_wet_mm: float | None = option(
         None, "If set, what the CT shows outside the External is air, and a beam may cross this much of it.", low=0
@@ -107,7 +137,7 @@ class Config:
     scenarios: ScenarioSettings = option(ScenarioSettings(), "The set-up and range errors to plan for.")
     engine: Choice = required("The dose engine that corrects and verifies.")
     optimiser_engine: Choice = required("The dose engine that the optimiser iterates with.")
-    accuracy: Accuracy = option(Accuracy(), "When a Monte Carlo engine stops.")
+    accuracy: AccuracySettings = option(AccuracySettings(), "When a Monte Carlo engine stops.")
     nominal_predictor: Choice = required("Predicts the nominal dose.")
     scenario_predictor: Choice = required("Predicts each scenario's dose from the nominal one.")
     mimic: tuple[MimicTerm, ...] = option((), "Terms against the predicted doses; with none, nothing is predicted.")
@@ -136,9 +166,12 @@ class Config:
         return *self.objectives, *self.constraints, *self.checks
 
 
-def configure(registry: Registry, *layers: Settings) -> Config:
-    """The preset that the layers name, with each layer laid over it. Every component is made once, as a check."""
-    own: dict[str, Any] = {}
+def configure(registry: Registry, *layers: Settings, default: str) -> Config:
+    """A preset's settings with each layer laid over them. Every component is made once, as a check.
+
+    The `default` preset is used if the layers name none, and lends its roles to a preset that has none of its own.
+    """
+    own: dict[str, Any] = {"preset": default}
     for layer in layers:
         version = layer.get("version", CONFIG_VERSION)
         require(version == CONFIG_VERSION, f"Config version {version!r} is not {CONFIG_VERSION}. Upgrade steadybeam.")
@@ -148,7 +181,9 @@ def configure(registry: Registry, *layers: Settings) -> Config:
         not isinstance(stated, Mapping) or ("dose_gy" in stated) == ("fractions" in stated),
         "The dose and the number of fractions are set together: give both --prescription and --fractions.",
     )
-    preset = merge(LISTS, registry.create("preset", str(own.get("preset", "prostate")))())
+    preset = merge(LISTS, registry.create("preset", str(own["preset"]))())
+    if "naming" not in preset:
+        preset["naming"] = registry.create("preset", default)().get("naming", {})
     for key in GOAL_LISTS:
         preset[key] = [evolve(goal, optional=True) for goal in structure(preset[key], tuple[Goal, ...], "the preset")]
     config = structure(merge(preset, own), Config, "the config")

@@ -2,14 +2,13 @@
 
 from attrs import evolve
 
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.errors import require
-from steadybeam.core.evaluation.doses import course_doses
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.notes import about_evaluation, about_inputs
 from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
-from steadybeam.core.evaluation.plan_checks import check_plan, prepare_for
+from steadybeam.core.evaluation.plan_checks import check_plan, matched
 from steadybeam.core.evaluation.prescribed import prescribed_gy
-from steadybeam.core.evaluation.verify import histograms, verify
+from steadybeam.core.evaluation.verify import histograms
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.plan import Plan
@@ -17,7 +16,7 @@ from steadybeam.core.values.scene import Scene
 
 
 def evaluate_plan(job: Job, case: Case, plan: Plan, prescription_given: bool) -> PlanResult:
-    """Goals in per cent refer to the given prescription, or else the plan's for the CTV, or else its median dose."""
+    """Judges a plan in every scenario. Per cent refers to the given prescription, or else to the plan's own."""
     scene, plan, notes = _prepare_for(job, case, plan, needs_target=True)
     prescription = job.config.prescription
     if prescription_given:
@@ -26,29 +25,32 @@ def evaluate_plan(job: Job, case: Case, plan: Plan, prescription_given: bool) ->
             f"The plan has {plan.fractions} fractions, not {prescription.fractions}. Give its own, or neither option.",
         )
     else:
-        dose_gy, remarks = prescribed_gy(job, scene, plan)
+        dose_gy, remarks = prescribed_gy(job.calculator(scene), plan, prescription.normalise)
         prescription, notes = evolve(prescription, dose_gy=dose_gy, fractions=plan.fractions), notes + remarks
-        job = evolve(job, config=evolve(job.config, prescription=prescription))
-    evaluation = verify(job, scene, plan)
-    return PlanResult(job, scene, plan, evaluation, notes=(*about_evaluation(job, evaluation), *notes))
+        job = job.changed(prescription=prescription)
+    evaluation = job.verifier(scene)(plan)
+    return PlanResult(job, scene, plan, evaluation, notes=(*about_evaluation(evaluation, job.config.accuracy), *notes))
 
 
 def recompute(job: Job, case: Case, plan: Plan, per_beam: bool = False) -> DoseResult:
+    """A plan's nominal dose and LET, and on request each beam's dose."""
     scene, plan, notes = _prepare_for(job, case, plan, needs_target=False)
     job.progress("Calculating dose", 0, 1 + per_beam * len(plan.beams))
-    (dose,) = course_doses(job, scene, plan, let=True)
+    calculator = job.calculator(scene)
+    (dose,) = calculator.doses(plan, let=True)
     beam_doses: list[Dose] = []
     for number, beam in enumerate(plan.beams if per_beam else (), 1):
         job.progress("Calculating dose", number, 1 + len(plan.beams))
         accuracy = evolve(job.config.accuracy, protons=max(dose.protons * beam.spots // plan.spots, 1))
-        alone = evolve(job, config=evolve(job.config, accuracy=accuracy))
-        beam_doses += course_doses(alone, scene, evolve(plan, beams=(beam,)), stream=number)
+        beam_doses += evolve(calculator, accuracy=accuracy).doses(evolve(plan, beams=(beam,)), stream=number)
     return DoseResult(job, scene, plan, dose, histograms([dose.gy], scene.structures), tuple(beam_doses), tuple(notes))
 
 
 def _prepare_for(job: Job, case: Case, plan: Plan, needs_target: bool) -> tuple[Scene, Plan, list[str]]:
     job.clock.switch("read")
-    scene, plan = prepare_for(job, case, plan, needs_target)
-    notes = about_inputs(job, scene, job.config.goals if needs_target else ()) + check_plan(job, scene, plan)
+    plan = matched(plan, case)
+    scene = job.prepare(case, plan, needs_target)
+    notes = about_inputs(scene, job.machine, job.config.goals if needs_target else ())
+    notes += check_plan(scene, plan, job.machine)
     job.clock.switch("monte_carlo")
     return scene, plan, notes

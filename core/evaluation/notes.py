@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Sequence
 
-from steadybeam.core.contracts.job import Job
-from steadybeam.core.patient.scene import label_of
+from steadybeam.core.contracts.config import AccuracySettings
+from steadybeam.core.patient.labels import label_of
 from steadybeam.core.values.case import Roi
 from steadybeam.core.values.goals import Goal
+from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.results import Evaluation, Solution, Status
 from steadybeam.core.values.scene import Material, Scene
 
 
-def about_inputs(job: Job, scene: Scene, goals: Iterable[Goal] = ()) -> list[str]:
+def about_inputs(scene: Scene, machine: Machine, goals: Iterable[Goal] = ()) -> list[str]:
     absent = sorted({goal.roi for goal in goals if not label_of(scene, goal.roi)})
     notes = {
         "The patient is simulated.": scene.case.simulated,
-        "The machine is generic: it matches no clinic's, and the plan cannot be delivered.": job.machine.generic,
-        "The CT calibration is generic: it is not that of the scanner.": job.calibration.generic,
+        "The machine is generic: it matches no clinic's, and the plan cannot be delivered.": machine.generic,
+        "The CT calibration is generic: it is not that of the scanner.": scene.medium.calibration.generic,
         f"No ROI plays {' or '.join(absent)}, so the preset's goals on that are left out. Name one with --roi.": absent,
     }
     return [note for note, applies in notes.items() if applies] + about_scene(scene)
@@ -33,8 +34,8 @@ def _in_use(material: Material) -> str:
     return f"{start}, with a stopping-power ratio of {material.spr:.3g}, from {material.source}."
 
 
-def about_evaluation(job: Job, evaluation: Evaluation, cause: str = "") -> list[str]:
-    """`cause` is what may explain a miss."""
+def about_evaluation(evaluation: Evaluation, accuracy: AccuracySettings, cause: str = "") -> list[str]:
+    """The goals that are missed, with what may be the `cause`, and noise that is higher than was asked for."""
     notes = [
         f"The plan misses the goal '{v.goal}': {v.value:.1f} {v.goal.unit} in the scenario '{v.scenario.label}'."
         for v in evaluation.verdicts
@@ -44,14 +45,14 @@ def about_evaluation(job: Job, evaluation: Evaluation, cause: str = "") -> list[
         notes.append(cause)
     if not evaluation.verdicts:
         notes.append("No goals were set, so the plan is not judged.")
-    accuracy, reached = job.config.accuracy, max(evaluation.uncertainty_percent)
+    reached = max(evaluation.uncertainty_percent)
     if reached > max(accuracy.percent, accuracy.other_percent, 1):
         notes.append(f"The statistical uncertainty is {reached:.1f} % a voxel, which widens every histogram.")
     return notes
 
 
 def about_solver(runs: Sequence[Solution]) -> list[str]:
-    """Stopping at the iteration limit is the plan of the method, and no news."""
+    """A note on a solver that ended badly. Stopping at the iteration limit is the plan of the method, and no news."""
     status = runs[-1].status
     return [f"The solver {status.value}."] if status in (Status.STALLED, Status.INFEASIBLE) else []
 

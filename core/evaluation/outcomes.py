@@ -2,7 +2,7 @@
 
 from attrs import frozen
 
-from steadybeam.core.contracts.job import Job
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.values.case import Roi
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.plan import Plan

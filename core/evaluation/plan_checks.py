@@ -5,14 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 from attrs import evolve
 
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.errors import require
 from steadybeam.core.patient.medium import METAL_HU
-from steadybeam.core.patient.scene import prepare
 from steadybeam.core.physics import water
 from steadybeam.core.physics.paths import COUNTS_MM, Paths
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.grid import Volume
+from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Beam, Plan
 from steadybeam.core.values.scene import Doubt, Scene
 
@@ -22,29 +21,28 @@ TISSUE_SPR = 0.5
 MOVED_MM = 1.0  # a generic machine is rough by consent, unless its source distances move a spot further
 
 
-def prepare_for(job: Job, case: Case, plan: Plan, needs_target: bool = True) -> tuple[Scene, Plan]:
-    """For a plan made elsewhere. If only one of the plan and the CT states a patient position, both take it."""
+def matched(plan: Plan, case: Case) -> Plan:
+    """A plan made elsewhere, once it is known to fit a case. If it states no patient position, it takes the CT's."""
     check_modelled(plan)
     require(plan.spots and plan.weights.any(), "The plan has no spots with a meterset. Export it after optimisation.")
     require(
         not (plan.frame_of_reference and case.frame_of_reference) or plan.frame_of_reference == case.frame_of_reference,
         "The plan is from another frame of reference than the CT. Use the CT that it was made on.",
     )
-    plan = evolve(plan, position=plan.position or case.position)
-    return prepare(job, case, needs_target, plan), plan
+    return evolve(plan, position=plan.position or case.position)
 
 
-def check_plan(job: Job, scene: Scene, plan: Plan) -> list[str]:
-    """Returns notes on what is doubtful but allowed."""
-    doubts, notes = (*scene.medium.doubts, *_doubtful_numbers(job, scene)), []
+def check_plan(scene: Scene, plan: Plan, machine: Machine) -> list[str]:
+    """Refuses beams whose dose would be wrong, and returns notes on what is doubtful but allowed."""
+    doubts, notes = (*scene.medium.doubts, *_doubtful_numbers(scene)), []
     for beam in (beam for beam in plan.beams if beam.spots):
-        paths = Paths.of(scene, job.machine, beam, plan.position)
+        paths = Paths.of(scene, machine, beam, plan.position)
         require(paths.hit.any(), f"Beam {beam.number} misses the patient. Check its isocentre against the CT.")
         for doubt in doubts:
             path_mm = np.abs(paths.through(doubt.where)).max()
             require(path_mm < doubt.least_mm, f"Beam {beam.number} crosses {doubt.problem}")
-        _check_entry(job, scene, beam, paths)
-        notes += [*_uncontoured(job, scene, beam, paths), *_delivery(job, beam, paths)]
+        _check_entry(scene, beam, paths)
+        notes += [*_uncontoured(scene, beam, paths), *_delivery(machine, beam, paths)]
     return notes
 
 
@@ -57,12 +55,12 @@ def check_modelled(plan: Plan) -> None:
         )
 
 
-def _check_entry(job: Job, scene: Scene, beam: Beam, paths: Paths) -> None:
+def _check_entry(scene: Scene, beam: Beam, paths: Paths) -> None:
     """Tissue in the CT's outermost voxels goes on beyond them, unless an ROI's material says what lies there."""
     hu = paths.along(scene.case.ct, np.inf)
     rays, first = np.arange(len(hu))[:, None], np.isfinite(hu).argmax(1)[:, None]
     edge = rays, np.minimum(first + np.arange(2), len(paths.w_mm) - 1)
-    seen = job.calibration.ratio(np.where(np.isfinite(hu[edge]), hu[edge], -1000))
+    seen = scene.medium.calibration.ratio(np.where(np.isfinite(hu[edge]), hu[edge], -1000))
     cut = (np.minimum(paths.spr[edge], seen) > TISSUE_SPR).any(1) & (paths.spr[rays, first - 1][:, 0] < 0.1)
     require(
         cut.mean() < 0.02,
@@ -71,8 +69,8 @@ def _check_entry(job: Job, scene: Scene, beam: Beam, paths: Paths) -> None:
     )
 
 
-def _uncontoured(job: Job, scene: Scene, beam: Beam, paths: Paths) -> Iterator[str]:
-    most_mm = job.config.ignored_wet_mm
+def _uncontoured(scene: Scene, beam: Beam, paths: Paths) -> Iterator[str]:
+    most_mm = scene.medium.ignored_wet_mm
     wet_mm = paths.thickness_mm(scene.medium.uncontoured, upstream=most_mm is not None)
     what = f"Beam {beam.number} crosses {wet_mm:.1f} mm (water-equivalent) of something outside the External ROI"
     require(
@@ -85,9 +83,8 @@ def _uncontoured(job: Job, scene: Scene, beam: Beam, paths: Paths) -> Iterator[s
         yield f"{what}, {counts if most_mm is None else 'which is taken for air.'}"
 
 
-def _delivery(job: Job, beam: Beam, paths: Paths) -> Iterator[str]:
+def _delivery(machine: Machine, beam: Beam, paths: Paths) -> Iterator[str]:
     """What shows that the machine is not the plan's, or that it could not deliver the beam."""
-    machine = job.machine
     for shifter in {layer.shifter for layer in beam.layers if layer.shifter}:
         require(
             -shifter.distance_mm < paths.surface_w_mm,
@@ -106,11 +103,11 @@ def _delivery(job: Job, beam: Beam, paths: Paths) -> Iterator[str]:
         yield differ
 
 
-def _doubtful_numbers(job: Job, scene: Scene) -> Iterator[Doubt]:
+def _doubtful_numbers(scene: Scene) -> Iterator[Doubt]:
     """Where the CT number says too little of the material."""
     from scipy.ndimage import label
 
-    calibration, grid = job.calibration, scene.spr.grid
+    calibration, grid = scene.medium.calibration, scene.spr.grid
     hu, trusted = scene.case.ct.within(grid, -1000).values, scene.spr.values <= 2 * water.AIR_SPR
     for material in scene.medium.materials:
         if material.spr is not None and material.roi.shape:

@@ -1,81 +1,95 @@
 """The dose of a finished plan in every scenario, and whether it meets its goals."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
-from attrs import define, evolve, field
+from attrs import evolve, frozen
 
-from steadybeam.core.contracts.job import Job
-from steadybeam.core.evaluation.doses import Stream, as_beams_see, course_doses
+from steadybeam.core.contracts.protocols import Progress, silent
+from steadybeam.core.evaluation.doses import Calculator, Stream, as_beams_see
 from steadybeam.core.evaluation.dvh import dvh, goal_values, judge
-from steadybeam.core.patient.scene import labelled
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.goals import Goal
-from steadybeam.core.values.grid import Array, Grid
+from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.results import Dvh, Dvhs, Evaluation, ScenarioDoses
-from steadybeam.core.values.scene import Scene, Structure
+from steadybeam.core.values.results import Dvh, Dvhs, Evaluation, ScenarioDoses, coarsened, irradiated
+from steadybeam.core.values.scenarios import Scenario
+from steadybeam.core.values.scene import TARGET, Scene, Structure
 
-KEPT_VOXELS = 60_000_000  # over all scenarios; beyond that the doses are kept on a coarser grid
-DECIDING = [("ctv", Goal.parse(text)) for text in ("ctv: D98 >= 0 %", "ctv: D2 <= 1000 %")]
+Goals = Sequence[tuple[str, Goal]]  # each with the key of its structure
+# The target's coverage and hot spot, whose worst scenarios are calculated to the full accuracy.
+DECIDING = [(TARGET, Goal.parse(f"{TARGET}: {text}")) for text in ("D98 >= 0 %", "D2 <= 1000 %")]
 
 
-@define
-class Worst:
-    """The worst coverage and hot spot of the scenarios so far, which decides how much accuracy the next one needs."""
+@frozen(eq=False)
+class Verifier:
+    """Calculates a finished plan in every scenario, and judges it."""
 
-    scene: Scene
+    calculator: Calculator
+    scenarios: tuple[Scenario, ...]
+    goals: Goals
     prescription_gy: float
-    goals: list[tuple[str, Goal]]
-    _excess: Array = field(factory=lambda: np.full(len(DECIDING), -np.inf))
+    progress: Progress = silent
 
-    def add(self, dose: Dose) -> None:
-        self._excess = np.maximum(self._excess, self._excesses(dose, DECIDING))
+    def __call__(self, plan: Plan, stream: int = Stream.VERIFY, background: Dose | None = None) -> Evaluation:
+        """The evaluation of a plan, on top of any dose that was given before."""
+        doses, structures = self._doses(plan, stream, background), self.calculator.scene.structures
+        with self.calculator.clock.on("monte_carlo"):
+            return verify(doses, self.scenarios, structures, self.goals, self.prescription_gy, self.calculator.name)
 
-    def stands(self, dose: Dose) -> bool:
-        """Noise only widens a histogram, so a rough dose that is no new worst case and meets every goal will do."""
-        robust = [(label, goal) for label, goal in self.goals if goal.robust]
-        return bool((self._excesses(dose, DECIDING) < self._excess).all() and (self._excesses(dose, robust) < 0).all())
+    def _doses(self, plan: Plan, stream: int, background: Dose | None) -> Iterator[tuple[Scenario, Dose]]:
+        """After the nominal scenario come the harshest, so that the mild ones need fewer protons."""
+        worst = np.full(len(DECIDING), -np.inf)
+        harshness = np.linalg.norm(as_beams_see(plan, self.calculator.machine, self.scenarios)[1:], axis=1).round()
+        ordered = tuple(self.scenarios[number] for number in (0, *(1 + np.argsort(-harshness, kind="stable"))))
 
-    def _excesses(self, dose: Dose, goals: list[tuple[str, Goal]]) -> Array:
-        found = {label: [dvh(dose.gy, self.scene.structures[label])] for label in dict(goals)}
+        def total(dose: Dose) -> Dose:
+            return dose.plus(background) if background else dose
+
+        def suffices(dose: Dose) -> bool:
+            """Noise only widens a histogram, so a rough dose that is no new worst case and meets every goal will do."""
+            dose, robust = total(dose), [(label, goal) for label, goal in self.goals if goal.robust]
+            return bool((self._excesses(dose, DECIDING) < worst).all() and (self._excesses(dose, robust) < 0).all())
+
+        doses = map(total, self.calculator.doses(plan, ordered, stream=stream, let=True, suffices=suffices))
+        for done, (scenario, dose) in enumerate(zip(ordered, doses, strict=True), 1):
+            worst = np.maximum(worst, self._excesses(dose, DECIDING))
+            self.progress("Evaluating", done, len(ordered))
+            yield scenario, dose
+
+    def _excesses(self, dose: Dose, goals: Goals) -> Array:
+        """By how much a dose misses each goal; negative where it meets it."""
+        found = {label: [dvh(dose.gy, self.calculator.scene.structures[label])] for label in dict(goals)}
         beyond = [goal_values(goal, found[label], self.prescription_gy)[0] - goal.limit for label, goal in goals]
         return np.where([goal.at_least for _, goal in goals], np.negative(beyond), beyond)
 
 
-def verify(job: Job, scene: Scene, plan: Plan, stream: int = Stream.VERIFY) -> Evaluation:
-    config, scenarios = job.config, job.config.scenarios.scenarios()
-    goals = labelled(scene, dict.fromkeys((*config.constraints, *config.checks)))
-    worst = Worst(scene, config.prescription.dose_gy, goals)
-    # After the nominal scenario come the harshest, so that the mild ones meet a worst case that they cannot pass.
-    order = [0, *(1 + np.argsort(-np.linalg.norm(as_beams_see(job, plan)[1:], axis=1).round(), kind="stable"))]
-    ordered = tuple(scenarios[number] for number in order)
-    doses = course_doses(job, scene, plan, ordered, stream=stream, let=True, suffices=worst.stands)
-    nominal = next(doses)
-    box = _irradiated(nominal, len(scenarios))
-    kept, protons, percents = np.empty((len(order), *box.shape), np.float16), [0] * len(order), [0.0] * len(order)
-
-    def each() -> Iterator[Array]:
-        for done, (number, dose) in enumerate(zip(order, chain([nominal], doses), strict=True), 1):
-            kept[number] = dose.volume.within(box).values
-            worst.add(dose)
-            protons[number], percents[number] = dose.protons, dose.uncertainty_percent
-            job.progress("Evaluating", done, len(scenarios))
-            yield dose.gy
-
-    found = histograms(each(), scene.structures)
-    dvhs = {label: tuple(series[n] for n in np.argsort(order)) for label, series in found.items()}
-    verdicts = [
-        judge(evolve(goal, roi=label, weight=1), dvhs[label], scenarios, config.prescription.dose_gy)
-        for label, goal in goals
-    ]
-    in_box = ScenarioDoses(box, scenarios, kept)
-    return Evaluation(config.engine.name, nominal, in_box, dvhs, tuple(verdicts), tuple(protons), tuple(percents))
+def verify(
+    doses: Iterator[tuple[Scenario, Dose]],
+    scenarios: tuple[Scenario, ...],
+    structures: Mapping[str, Structure],
+    goals: Goals,
+    prescription_gy: float,
+    engine: str,
+) -> Evaluation:
+    """Histograms and verdicts from the scenarios' doses, which come one at a time with the nominal one first."""
+    _, nominal = first = next(doses)
+    box = coarsened(irradiated(nominal.volume, 0.03, 10), len(scenarios))
+    kept, found = np.empty((len(scenarios), *box.shape), np.float16), {}
+    for scenario, dose in chain([first], doses):
+        kept[scenarios.index(scenario)] = dose.volume.within(box).values
+        found[scenario] = [dvh(dose.gy, each) for each in structures.values()], dose.protons, dose.uncertainty_percent
+    series, protons, percents = zip(*(found[scenario] for scenario in scenarios), strict=True)
+    dvhs = dict(zip(structures, zip(*series, strict=True), strict=True))
+    verdicts = (
+        judge(evolve(goal, roi=label, weight=1), dvhs[label], scenarios, prescription_gy) for label, goal in goals
+    )
+    return Evaluation(engine, nominal, ScenarioDoses(box, scenarios, kept), dvhs, tuple(verdicts), protons, percents)
 
 
 def histograms(doses_gy: Iterable[Array], structures: Mapping[str, Structure]) -> Dvhs:
-    """From doses on the whole dose grid, taken one at a time."""
+    """Each structure's histograms of doses on the whole dose grid, which are taken one at a time."""
 
     def of(gy: Array) -> list[Dvh]:
         return [dvh(gy, structure) for structure in structures.values()]
@@ -83,15 +97,7 @@ def histograms(doses_gy: Iterable[Array], structures: Mapping[str, Structure]) -
     return dict(zip(structures, zip(*map(of, doses_gy), strict=True), strict=True))
 
 
-def histograms_in_box(doses: ScenarioDoses, scene: Scene, labels: Iterable[str]) -> Dvhs:
-    """The dose beyond the box counts as zero."""
+def histograms_in_box(doses: ScenarioDoses, scene: Scene, labels: Collection[str]) -> Dvhs:
+    """Some structures' histograms of doses in a box, beyond which the dose counts as zero."""
     whole = (doses.volume(number).within(scene.grid).values for number in range(len(doses.gy)))
-    return histograms(whole, {label: scene.structures[label] for label in labels})
-
-
-def _irradiated(dose: Dose, scenarios: int) -> Grid:
-    hot = dose.volume.trimmed(0.03 * float(dose.gy.max())) or dose.volume
-    low, high = dose.grid.bounds_mm
-    box = dose.grid.covering(np.add(hot.grid.bounds_mm, [[-10], [10]]).clip(low, high))
-    coarser = (box.size * scenarios / KEPT_VOXELS) ** (1 / 3)
-    return box if coarser <= 1 else box.respaced(coarser * float(np.cbrt(1000 * box.voxel_cc)))
+    return histograms(whole, {label: scene.structures[label] for label in scene.structures if label in labels})

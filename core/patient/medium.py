@@ -65,7 +65,14 @@ def medium_of(
         return Volume(grid, np.maximum(spr, np.float32(AIR_SPR), out=spr))
 
     listed = (*applied, *(Material(roi, None, "the CT") for roi in scanned))
-    return Medium({key: wearing(group) for key, group in boluses.items()}, listed, loose, tuple(doubts))
+    return Medium(
+        {key: wearing(group) for key, group in boluses.items()},
+        listed,
+        loose,
+        tuple(doubts),
+        calibration,
+        config.ignored_wet_mm,
+    )
 
 
 def _is_there(roi: Roi, worn: Collection[Roi]) -> bool:

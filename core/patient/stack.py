@@ -7,7 +7,8 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.core.errors import require
-from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.patient.orientation import Orientation, oriented
+from steadybeam.core.values.grid import Array, Volume
 
 SAME_PLANE_MM = 0.02  # positions are often written to two decimals
 ROUNDING_MM = 0.101  # some scanners round positions to 0.1 mm
@@ -28,10 +29,9 @@ class Plane:
 
 
 @frozen(eq=False)
-class Stack:
-    grid: Grid
-    axes: tuple[int, int, int]  # the patient axes along which planes, rows and columns follow one another
-    backwards: tuple[bool, bool]  # whether rows and columns run against theirs
+class Stack(Orientation):
+    """Its array is `[plane, row, column]`, with the planes in ascending order."""
+
     positions_mm: Array  # of the distinct planes, ascending
     members: list[list[int]]  # for each position, the planes that lie there
 
@@ -56,24 +56,20 @@ class Stack:
         )
         normal = 3 - row - column
         positions, members = group_planes(corners[:, normal])
-        origin, spacing = first.corner_mm + np.minimum(steps, 0).T @ np.subtract(first.shape, 1), np.abs(steps).sum(0)
-        shape = np.zeros(3, int)
-        shape[[row, column]] = first.shape
-        origin[normal], spacing[normal], shape[normal] = _lattice(positions, lone_thickness_mm)
-        backwards = bool(steps[0, row] < 0), bool(steps[1, column] < 0)
-        return cls(Grid(origin, spacing, shape), (normal, row, column), backwards, positions, members)
+        origin, across = first.corner_mm.copy(), np.zeros(3)
+        origin[normal], across[normal], count = _lattice(positions, lone_thickness_mm)
+        return cls(*oriented((count, *first.shape), np.vstack([across, steps]), origin), positions, members)
 
     @property
     def even(self) -> bool:
         centres = self.grid.centres(self.axes[0])
         return len(centres) == len(self.positions_mm) and _agree(centres, self.positions_mm)
 
-    def volume(self, images: Iterable[Array]) -> Volume:
-        """From one image for each position, in their order."""
+    def assemble(self, images: Iterable[Array]) -> Volume:
+        """The volume, from one image for each position, in their order."""
         values = np.empty(self.grid.shape, np.float32)
-        rows, columns = (-1 if backwards else 1 for backwards in self.backwards)
         planes = iter(images) if self.even else self._interpolated(iter(images))
-        copy_planes(planes, values.transpose(self.axes)[:, ::rows, ::columns])
+        copy_planes(planes, self.stored(values))
         return Volume(self.grid, values)
 
     def _interpolated(self, images: Iterator[Array]) -> Iterator[Array]:

@@ -43,13 +43,13 @@ def check_target(target: Roi, structure: Structure | None, ct: Grid) -> None:
     )
 
 
-def rings(ctv: Structure, external: Structure, grid: Grid) -> dict[str, Structure]:
-    distance, edge_mm = ctv.distance_mm(grid, 30).ravel(), min(grid.spacing_mm)
+def rings(target: Structure, external: Structure, grid: Grid) -> dict[str, Structure]:
+    distance, edge_mm = target.distance_mm(grid, 30).ravel(), min(grid.spacing_mm)
     near = distance[external.voxels] < 30
     voxels, body = external.voxels[near], external.coverage[near]
     # Far from a curved surface, the nearest voxel centre lies about 0.2 voxels deeper than `distance_mm` allows for.
     within = {mm: np.clip((mm - distance[voxels]) / edge_mm + 0.5 + 0.2, 0, 1) for mm in (10, 20)}
-    within[0] = ctv.on(grid).values.ravel()[voxels]
+    within[0] = target.on(grid).values.ravel()[voxels]
     shares = {name: (within[outer] - within[inner]) * body for name, (inner, outer) in RINGS.items()}
     return {
         name: Structure(name, voxels[share > 1e-3], share[share > 1e-3], grid.voxel_cc)

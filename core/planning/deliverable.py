@@ -11,8 +11,11 @@ BINDING = 0.1  # the share of a plan's MU, at or beyond a limit, from which that
 MOST_CHANGE = 0.02  # of a plan's MU by rounding; more would undo its scaling to the prescription
 
 
-def survivors(mu: Array, least: float) -> Array:
-    """Small spots pass their MU along the scan until it makes up one that can be delivered, so that none is lost."""
+def kept_by_rounding(mu: Array, least: float) -> Array:
+    """Which spots outlast minimum-MU rounding.
+
+    Small spots pass their MU along the scan until it makes up one that can be delivered, so that none is lost.
+    """
     carried = np.floor(np.cumsum(np.where(mu < least, mu, 0)) / least + 0.5)
     return np.asarray((mu >= least) | (np.diff(carried, prepend=0) > 0))
 
@@ -20,7 +23,9 @@ def survivors(mu: Array, least: float) -> Array:
 def deliverable(mu: Array, delivery: Delivery) -> Array:
     step = 10**-MU_DECIMALS
     least, most = np.ceil(delivery.min_mu / step) * step, np.floor((delivery.max_mu or np.inf) / step) * step
-    rounded = np.where(survivors(mu, max(0.9 * least, step)), mu.clip(max(least, step), most), 0).round(MU_DECIMALS)
+    rounded = np.where(kept_by_rounding(mu, max(0.9 * least, step)), mu.clip(max(least, step), most), 0).round(
+        MU_DECIMALS
+    )
     require(
         abs(rounded.sum() / mu.sum() - 1) <= MOST_CHANGE,
         f"The prescription cannot be given within the machine's MU limits. {about_limits(mu, mu, delivery)}",

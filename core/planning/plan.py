@@ -1,70 +1,85 @@
 """From a patient to a verified plan."""
 
+from steadybeam.core.compute import torch_threads
 from steadybeam.core.contracts.config import check_solver
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.errors import require
+from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.notes import about_amendments, about_evaluation, about_inputs, about_solver
 from steadybeam.core.evaluation.outcomes import PlanResult
+from steadybeam.core.evaluation.plan_checks import check_plan
 from steadybeam.core.evaluation.verify import histograms_in_box
-from steadybeam.core.patient.scene import labelled, prepare
+from steadybeam.core.patient.labels import labelled
 from steadybeam.core.planning.amendments import amendments
-from steadybeam.core.prediction.anatomy import on_predictor_grid
+from steadybeam.core.planning.optimise import Optimiser
+from steadybeam.core.planning.problem import PlanningProblem
+from steadybeam.core.planning.spots import place_spots
 from steadybeam.core.prediction.examples import example_of, prepared
-from steadybeam.core.values.anatomy import Example
+from steadybeam.core.prediction.predict import predict
+from steadybeam.core.values.anatomy import VOXEL_MM, Example
 from steadybeam.core.values.case import Case
+from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.results import Dvhs, Prediction
+from steadybeam.core.values.request import DoseRequest
+from steadybeam.core.values.results import Prediction
 from steadybeam.core.values.scenarios import Scenario
-from steadybeam.core.values.scene import Scene
+from steadybeam.core.values.scene import BODY, Scene
 
 
 def plan_case(job: Job, case: Case, prediction: Prediction | None = None) -> PlanResult:
-    """A given `prediction` takes the place of the networks'."""
-    job.clock.switch("start")
-    check_solver(job.registry, job.config)
-    from steadybeam.core.planning.optimise import Optimiser  # loads torch, which the other jobs do without
-    from steadybeam.core.prediction.predict import predict
-
-    job.clock.switch("read")
-    scene = prepare(job, case)
-    _check_settings(job, scene, prediction)
-
-    job.clock.switch("predict")
-    prediction = prediction or (predict(job, scene) if job.config.mimic else None)
-    predicted_dvhs = _predicted_histograms(job, scene, prediction) if prediction else None
-
-    job.clock.switch("optimise")
-    optimiser = Optimiser.of(job, scene, prediction)
-    plan, evaluation = optimiser.evaluated()
-
-    runs, amended = tuple(optimiser.runs), amendments(job, scene, plan)
-    notes = [*about_evaluation(job, evaluation, optimiser.limited), *about_solver(runs)]
-    notes += [*about_inputs(job, scene, job.config.goals), *optimiser.notes, *about_amendments(amended)]
-    notes += prediction.notes if prediction else ()
-    return PlanResult(job, scene, plan, evaluation, runs, prediction, predicted_dvhs, tuple(notes), amended)
-
-
-def _check_settings(job: Job, scene: Scene, prediction: Prediction | None) -> None:
-    """A mistyped ROI is found before the long work starts."""
-    config = job.config
-    labelled(scene, config.mimic)
+    """Makes a robust plan, and verifies it. A given `prediction` takes the place of the networks'."""
+    config, machine = job.config, job.machine
+    check_solver(job.registry, config)
     require(
         config.mimic or not prediction, f"Preset '{config.preset}' mimics nothing, so it cannot use reference doses."
     )
 
+    job.clock.switch("read")
+    scene = job.prepare(case)
+    mimicked = {label for label, _ in labelled(scene, config.mimic)} - {BODY}
 
-def _predicted_histograms(job: Job, scene: Scene, prediction: Prediction) -> Dvhs:
-    """For the structures that are mimicked, but the body."""
-    labels = {label for label, _ in labelled(scene, job.config.mimic)} - {"external"}
-    return histograms_in_box(prediction.doses, scene, [label for label in scene.structures if label in labels])
+    job.clock.switch("predict")
+    prediction = prediction or (predict(job, scene) if config.mimic else None)
+    predicted_dvhs = histograms_in_box(prediction.doses, scene, mimicked) if prediction else None
+
+    job.clock.switch("optimise")
+    spots = place_spots(scene, job.beams(scene), machine, job.scenarios, config)
+    crossed = check_plan(scene, spots, machine)
+    optimiser = optimiser_for(job, scene, spots, prediction)
+    plan, evaluation = optimiser.evaluated(job.verifier(scene))
+
+    runs, amended = tuple(optimiser.runs), amendments(scene, plan, machine)
+    notes = [*about_evaluation(evaluation, config.accuracy, optimiser.limited), *about_solver(runs)]
+    notes += [*about_inputs(scene, machine, config.goals), *crossed, *about_amendments(amended)]
+    notes += prediction.notes if prediction else ()
+    return PlanResult(job, scene, plan, evaluation, runs, prediction, predicted_dvhs, tuple(notes), amended)
+
+
+def optimiser_for(
+    job: Job,
+    scene: Scene,
+    spots: Plan,
+    prediction: Prediction | None = None,
+    start_mu: Array | None = None,
+    background: Dose | None = None,
+) -> Optimiser:
+    """The optimiser of some spots' weights: from `start_mu` or a first guess, and on top of any `background` dose."""
+    request = DoseRequest(scene.spr, job.machine, spots, scene.grid, job.scenarios)
+    with torch_threads(1):
+        problem = PlanningProblem.of(scene, request, job.config, job.registry, prediction, background)
+    solver, mu = job.create("solver", job.config.solver), problem.start_mu if start_mu is None else start_mu
+    return Optimiser(problem, solver, job.calculator(scene), mu, background, job.progress)
+
+
+def unverified_plan(job: Job, scene: Scene) -> Plan:
+    """A plan as it would be exported, for a caller that calculates its doses in its own way."""
+    spots = place_spots(scene, job.beams(scene), job.machine, job.scenarios, job.config)
+    check_plan(scene, spots, job.machine)
+    return optimiser_for(job, scene, spots, predict(job, scene) if job.config.mimic else None).plan()
 
 
 def make_example(job: Job, case: Case, plan: Plan | None, scenarios: tuple[Scenario, ...]) -> Example:
     """A training example from a patient's plan or, with none, from one that the job makes."""
-    from steadybeam.core.planning.optimise import make_plan  # loads torch
-    from steadybeam.core.prediction.predict import predict
-
-    job = on_predictor_grid(job)
+    job = job.changed(grid_mm=VOXEL_MM)
     scene, plan = prepared(job, case, plan)
-    plan = plan or make_plan(job, scene, predict(job, scene) if job.config.mimic else None)
-    return example_of(job, scene, plan, scenarios)
+    return example_of(job.calculator(scene), plan or unverified_plan(job, scene), scenarios)

@@ -1,27 +1,30 @@
 """A planning problem: spots, sampled voxels, an operator, and what is asked of the dose."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
 import torch
 from attrs import evolve, frozen
 
-from steadybeam.core.contracts.job import Job
+from steadybeam.core.contracts.config import Config, Prescription
 from steadybeam.core.contracts.linear import Compiled
 from steadybeam.core.contracts.operators import operator_of
 from steadybeam.core.contracts.problem import LinearConstraints, Point, Problem
 from steadybeam.core.contracts.protocols import DoseOperator, EpigraphCost
+from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require
-from steadybeam.core.patient.scene import label_of, labelled, required_label, targets
+from steadybeam.core.patient.labels import label_of, labelled, required_label
 from steadybeam.core.planning.objective import Objective
 from steadybeam.core.planning.sample import Sample
 from steadybeam.core.planning.terms import Limit, Term
+from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.results import Prediction
+from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import Scene, Structure
 
 NORMALISED_WITHIN_PERCENT = 0.03
@@ -29,68 +32,83 @@ UNIT_POWER = 0.25  # heavy spots, at the far end of each ray, take larger steps
 
 
 @frozen(eq=False)
-class Model:
-    job: Job
+class PlanningProblem:
+    config: Config
     request: DoseRequest
+    engine: object  # the one that gives the operator
     operator: DoseOperator
     objective: Objective
     linear: Compiled | None
     means: dict[str, str]  # the region of each ROI whose mean dose a linear constraint uses
+    background: Array | float  # in each sampled voxel, the per cent that it has from a dose given before
     start_mu: Array
     unit_mu: Array  # each spot's variable counts in this, which evens out the objective's curvature
 
     @classmethod
-    def of(cls, job: Job, scene: Scene, plan: Plan, prediction: Prediction | None) -> Self:
-        config, scenarios = job.config, job.config.scenarios.scenarios()
+    def of(
+        cls,
+        scene: Scene,
+        request: DoseRequest,
+        config: Config,
+        registry: Registry,
+        prediction: Prediction | None = None,
+        background: Dose | None = None,
+    ) -> Self:
+        """The problem for the spots and the scenarios of a request. A `background` lies on the scene's grid."""
+        plan, prescription = request.plan, config.prescription
         named = [term.roi for term in config.mimic] + [goal.roi for goal in (*config.objectives, *config.constraints)]
-        labels = {*targets(job, scene), *filter(None, (label_of(scene, roi) for roi in named))}
-        held = [label for label, goal in labelled(scene, config.constraints) if not _is_hot_spot(job, goal)]
+        labels = {*scene.targets, *filter(None, (label_of(scene, roi) for roi in named))}
+        held = [label for label, goal in labelled(scene, config.constraints) if not _is_hot_spot(goal, prescription)]
         labels |= scene.structures.keys() if config.linear else set()
-        sample = Sample.of(scene, job.machine, plan, targets(job, scene), labels, held)
-        request = DoseRequest(scene.spr, job.machine, plan, scene.grid, scenarios)
-        engine = job.create("engine", config.optimiser_engine)
+        sample = Sample.of(scene, request.machine, plan, labels, held)
+        engine = registry.create("engine", config.optimiser_engine)
         operator = operator_of(engine, request, sample.voxels)
-        start_mu = _start(plan)
-        ctv = sample.regions["ctv"]
-        ctv_percent = percent_per_gy(job) * float(operator.forward(start_mu)[0, ctv.columns] @ ctv.weight)
+
+        start_mu, target = _start(plan), sample.regions[scene.targets[0]]
+        percent = prescription.percent_per_gy * float(operator.forward(start_mu)[0, target.columns] @ target.weight)
         require(
-            ctv_percent > 0, f"Engine '{config.optimiser_engine.name}' returned NaN or no dose in the target. Check it."
+            percent > 0, f"Engine '{config.optimiser_engine.name}' returned NaN or no dose in the target. Check it."
         )
-        start_mu *= 100 / ctv_percent
+        given = background.gy.ravel()[sample.voxels] * np.float32(100 / prescription.dose_gy) if background else 0.0
+        left = 100 - float(np.broadcast_to(given, sample.voxels.shape)[target.columns] @ target.weight)
+        require(left > 1, "The dose that was given before already reaches the prescription. Prescribe their sum.")
+        start_mu *= left / percent
+
         used: dict[str, str] = {}
 
         def mean_rows(roi: str) -> Array:
             used[roi] = required_label(scene, roi, "A linear constraint")
             rows = _mean_gy_per_mu(engine, request, scene.structures[used[roi]])
-            return np.asarray(rows * config.prescription.fractions * config.prescription.rbe)
+            return np.asarray(rows * prescription.fractions * prescription.rbe)
 
         linear = None
         if config.linear:
-            linear = Compiled.of([job.create("constraint", choice) for choice in config.linear], plan, mean_rows)
-            linear.check_feasible(job.machine.delivery.max_mu)
+            linear = Compiled.of([registry.create("constraint", choice) for choice in config.linear], plan, mean_rows)
+            linear.check_feasible(request.machine.delivery.max_mu)
+        objective = _objective(scene, sample, request.scenarios, config, registry, prediction)
         unit_mu = start_mu.mean() * (start_mu / start_mu.mean()) ** UNIT_POWER
-        return cls(job, request, operator, _objective(job, scene, sample, prediction), linear, used, start_mu, unit_mu)
+        return cls(config, request, engine, operator, objective, linear, used, given, start_mu, unit_mu)
 
     def doses(self, mu: Array) -> Array:
-        """`[scenario, voxel]`, in per cent of the prescription."""
-        doses = np.asarray(self.operator.forward(mu * percent_per_gy(self.job)), np.float32)
-        name = self.job.config.optimiser_engine.name
+        """The operator's `[scenario, voxel]`, in per cent of the prescription."""
+        doses = np.asarray(self.operator.forward(mu * self.config.prescription.percent_per_gy), np.float32)
+        name = self.config.optimiser_engine.name
         require(np.isfinite(doses.sum()), f"Engine '{name}' returned NaN or infinity. Check that plugin.")
         return doses
 
-    def problem(self, mu: Array, lower_mu: Array, upper_mu: Array, correction: Array | float) -> Problem:
-        """Over the spots' variables, followed by any that the cost's epigraph adds."""
+    def for_solver(self, mu: Array, lower_mu: Array, upper_mu: Array, correction: Array | float) -> Problem:
+        """The problem over the spots' variables, followed by any that the cost's epigraph adds."""
         from scipy.sparse import diags_array
 
-        spots, epigraph, margin = len(mu), self.objective.epigraph, self.job.config.margin_percent
-        extras = len(epigraph.price) if epigraph else 0
+        spots, epigraph, margin = len(mu), self.objective.epigraph, self.config.margin_percent
+        extras, offset = len(epigraph.price) if epigraph else 0, correction + self.background
 
         def evaluate(x: Array) -> Point:
-            value, constraints, pullback = self.objective(self.doses(x[:spots] * self.unit_mu) + correction, x[spots:])
+            value, constraints, pullback = self.objective(self.doses(x[:spots] * self.unit_mu) + offset, x[spots:])
 
             def gradient(factor: float, factors: Array) -> Array:
                 by_dose, by_extra = pullback(factor, factors)
-                by_mu = self.operator.adjoint(by_dose) * percent_per_gy(self.job)
+                by_mu = self.operator.adjoint(by_dose) * self.config.prescription.percent_per_gy
                 require(np.isfinite(by_mu).all(), "A loss, cost or engine returned a NaN gradient. Check the plugins.")
                 return np.append(by_mu * self.unit_mu, by_extra)
 
@@ -104,7 +122,7 @@ class Model:
             start[spots:] = epigraph.cheapest(evaluate(start).constraints[-len(epigraph.cover) :])
         linear = None
         if self.linear:
-            rows = self.linear.on_mu(self._mean_corrections_gy(correction), self.start_mu)
+            rows = self.linear.on_mu(self._mean_corrections_gy(offset), self.start_mu)
             matrix = rows.matrix @ diags_array(self.unit_mu, shape=(spots, spots + extras))
             linear = LinearConstraints(matrix.tocsr(), rows.limit - margin)
         return Problem(evaluate, start, lower, upper, linear, margin, self.objective.groups)
@@ -114,18 +132,12 @@ class Model:
         whole = np.broadcast_to(correction, (len(self.request.scenarios), len(sample.voxels)))
         regions = [sample.regions[label] for label in self.means.values()]
         percent = np.ravel([whole[:, region.columns] @ region.weight for region in regions])
-        return percent * self.job.config.prescription.dose_gy / 100
+        return percent * self.config.prescription.dose_gy / 100
 
 
-def percent_per_gy(job: Job) -> float:
-    """Of the prescription, for a physical gray in each fraction."""
-    prescription = job.config.prescription
-    return 100 * prescription.fractions * prescription.rbe / prescription.dose_gy
-
-
-def _is_hot_spot(job: Job, goal: Goal) -> bool:
+def _is_hot_spot(goal: Goal, prescription: Prescription) -> bool:
     """A limit above the prescription, which only voxels near a target can reach."""
-    prescribed = 100 if goal.unit == "%" else job.config.prescription.dose_gy
+    prescribed = 100 if goal.unit == "%" else prescription.dose_gy
     return goal.metric.kind in ("D", "max") and not goal.at_least and goal.limit > prescribed
 
 
@@ -147,8 +159,14 @@ def _start(plan: Plan) -> Array:
     return np.array(weights)
 
 
-def _objective(job: Job, scene: Scene, sample: Sample, prediction: Prediction | None) -> Objective:
-    config, scenarios = job.config, job.config.scenarios.scenarios()
+def _objective(
+    scene: Scene,
+    sample: Sample,
+    scenarios: Sequence[Scenario],
+    config: Config,
+    registry: Registry,
+    prediction: Prediction | None,
+) -> Objective:
     dose_gy = config.prescription.dose_gy
 
     def limits(goals: Iterable[Goal]) -> list[Limit]:
@@ -156,21 +174,26 @@ def _objective(job: Job, scene: Scene, sample: Sample, prediction: Prediction | 
             Limit.of(g, label, sample.regions[label], dose_gy, len(scenarios)) for label, g in labelled(scene, goals)
         ]
 
-    terms = [Term.aiming(job, limit) for limit in limits(config.objectives)]
+    terms = [Term.aiming(registry, config, limit) for limit in limits(config.objectives)]
     if prediction:
         predicted = prediction.doses.at(scene.grid.points(sample.voxels)) * np.float32(100 / dose_gy)
         found = (
-            Term.mimicking(job, t, label, sample.regions[label], predicted)
+            Term.mimicking(registry, t, label, sample.regions[label], predicted)
             for label, t in labelled(scene, config.mimic)
         )
         terms += filter(None, found)
     held = [limit.tightened(config.margin_percent) for limit in limits(config.constraints)]
     if held or config.linear:  # scaling the plan afterwards would break them
-        level = Goal("ctv", config.prescription.normalise, True, 100 - NORMALISED_WITHIN_PERCENT, "%", robust=False)
+        level = Goal(
+            scene.targets[0], config.prescription.normalise, True, 100 - NORMALISED_WITHIN_PERCENT, "%", robust=False
+        )
         held += limits([level, evolve(level, at_least=False, limit=100 + NORMALISED_WITHIN_PERCENT)])
     require(
         terms or held, "There is nothing to optimise. Give objectives or constraints, or use a preset that has them."
     )
-    cost, probabilities = job.create("cost", config.cost), np.array([scenario.probability for scenario in scenarios])
+    cost, probabilities = (
+        registry.create("cost", config.cost),
+        np.array([scenario.probability for scenario in scenarios]),
+    )
     epigraph = cost.epigraph(probabilities) if isinstance(cost, EpigraphCost) and len(scenarios) > 1 else None
     return Objective(sample, terms, held, cost, torch.from_numpy(probabilities), epigraph)

@@ -1,6 +1,6 @@
 """The voxels that the optimiser looks at: all of the target's edge, and fewer the further out they lie."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -10,7 +10,7 @@ from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.values.grid import Array, Grid
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Beam, Plan
-from steadybeam.core.values.scene import Scene
+from steadybeam.core.values.scene import BODY, Scene
 
 # The volume that one sample stands for, in mm³, by distance from a target; inside it is negative.
 DISTANCE_MM = (-6, -3, 1, 6, 12, 25)
@@ -40,12 +40,11 @@ class Sample:
         scene: Scene,
         machine: Machine,
         plan: Plan,
-        targets: Sequence[str],
         labels: Iterable[str],
         held: Iterable[str],
     ) -> Self:
         grid, structures = scene.grid, {label: scene.structures[label] for label in sorted(labels)}
-        distance_mm = np.min([scene.structures[label].distance_mm(grid, 25) for label in targets], 0).ravel()
+        distance_mm = np.min([scene.structures[label].distance_mm(grid, 25) for label in scene.targets], 0).ravel()
         in_beams = np.any([_path(grid, beam, plan, machine) for beam in plan.beams], 0).ravel()
         near = np.flatnonzero(distance_mm < DISTANCE_MM[-1])
         mm3 = np.where(in_beams, np.float32(MM3_EACH[-1]), np.float32(MM3_EACH[-1] * OUT_OF_BEAM))
@@ -54,7 +53,7 @@ class Sample:
         for s in structures.values():
             chance[s.voxels] = np.maximum(chance[s.voxels], min(FEWEST / len(s.voxels), 1))
             wanted[s.voxels] = True
-        for label in sorted(set(held) - {*targets, "external"}):
+        for label in sorted(set(held) - {*scene.targets, BODY}):
             chance[structures[label].voxels] = np.minimum(HELD * chance[structures[label].voxels], 1)
         x, y, z = np.ix_(
             *((np.arange(n) * step % 1).astype(np.float32) for n, step in zip(grid.shape, LATTICE, strict=True))

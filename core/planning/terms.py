@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from attrs import evolve, frozen
 
-from steadybeam.core.contracts.config import MimicTerm
-from steadybeam.core.contracts.job import Job
+from steadybeam.core.contracts.config import Config, MimicTerm
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import LossTerm
+from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.evaluation.dvh import statistic
 from steadybeam.core.planning import smooth_dvh as smooth
 from steadybeam.core.planning.sample import Region
@@ -38,21 +38,23 @@ class Term:
         return self.weight * self.loss(dose[: len(self.reference)], self.reference, self.voxel_weight)
 
     @classmethod
-    def mimicking(cls, job: Job, term: MimicTerm, label: str, region: Region, predicted: Array) -> Self | None:
-        """`predicted` is NaN where nothing was predicted; None if that is all of the region."""
+    def mimicking(
+        cls, registry: Registry, term: MimicTerm, label: str, region: Region, predicted: Array
+    ) -> Self | None:
+        """A term that follows the predicted doses. These are NaN beyond their box; None if that is all the region."""
         reference = predicted[: None if term.robust else 1, region.columns]
         weight = np.nan_to_num(region.weight * (1 + term.isodose_boost * reference[0] / 100))
         if not weight.any():
             return None
         tensors = (torch.from_numpy(np.ascontiguousarray(a)) for a in (np.nan_to_num(reference), weight / weight.sum()))
-        return cls(label, term.loss.name, job.create("loss", term.loss), next(tensors), next(tensors), term.weight)
+        return cls(label, term.loss.name, registry.create("loss", term.loss), next(tensors), next(tensors), term.weight)
 
     @classmethod
-    def aiming(cls, job: Job, limit: "Limit") -> Self:
-        config, options = job.config, {"side": "under" if limit.goal.at_least else "over"}
+    def aiming(cls, registry: Registry, config: Config, limit: "Limit") -> Self:
+        options = {"side": "under" if limit.goal.at_least else "over"}
         chosen = config.mean_dose_loss if limit.share is None else config.dose_volume_loss
         volume = {} if limit.share is None else {"volume_percent": 100 * limit.share}
-        loss = job.create("loss", Choice(chosen.name, {**chosen.options, **options, **volume}))
+        loss = registry.create("loss", Choice(chosen.name, {**chosen.options, **options, **volume}))
         reference = torch.tensor(limit.percent).expand(limit.rows, len(limit.weight))
         return cls(limit.label, chosen.name, loss, reference, torch.from_numpy(limit.weight), limit.goal.weight)
 

@@ -5,36 +5,35 @@ from collections.abc import Collection
 import numpy as np
 from attrs import evolve
 
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.errors import require
-from steadybeam.core.evaluation.doses import course_doses
-from steadybeam.core.evaluation.plan_checks import check_plan, prepare_for
-from steadybeam.core.patient.scene import beams, prepare
+from steadybeam.core.evaluation.doses import Calculator
+from steadybeam.core.evaluation.job import Job
+from steadybeam.core.evaluation.plan_checks import check_plan, matched
 from steadybeam.core.physics.frame import BeamFrame
-from steadybeam.core.prediction.anatomy import anatomy_of, on_predictor_grid
-from steadybeam.core.prediction.scores import ctv_level, region
+from steadybeam.core.prediction.anatomy import anatomy_of
+from steadybeam.core.prediction.scores import region, target_level
 from steadybeam.core.prediction.screening import Arrangement
-from steadybeam.core.values.anatomy import Example
+from steadybeam.core.values.anatomy import VOXEL_MM, Example
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.goals import Metric
 from steadybeam.core.values.grid import vector
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.scenarios import Scenario
-from steadybeam.core.values.scene import Scene
+from steadybeam.core.values.scene import BODY, TARGET, Scene
 
 COVERED = 0.8  # a plan whose CTV D95 is below this share of its median was made for another target
 
 
-def example_of(job: Job, scene: Scene, plan: Plan, scenarios: tuple[Scenario, ...]) -> Example:
+def example_of(calculator: Calculator, plan: Plan, scenarios: tuple[Scenario, ...]) -> Example:
     """A plan's doses in per cent of the CTV's median, whatever was prescribed."""
-    plan = plan.without_empty_spots()
-    anatomy = anatomy_of(job, scene, plan)
-    in_box = {role: region(anatomy, role) for role in ("ctv", "external")}
-    doses = course_doses(job, evolve(scene, grid=anatomy.grid, structures=in_box), plan, scenarios)
+    scene, plan = calculator.scene, plan.without_empty_spots()
+    anatomy = anatomy_of(scene, plan, calculator.machine)
+    in_box = {role: region(anatomy, role) for role in (TARGET, BODY)}
+    doses = evolve(calculator, scene=evolve(scene, grid=anatomy.grid, structures=in_box)).doses(plan, scenarios)
     gy = np.array([dose.gy for dose in doses])
-    median_gy = ctv_level(anatomy, gy[0])
+    median_gy = target_level(anatomy, gy[0])
     require(
-        ctv_level(anatomy, gy[0], Metric("D", 95, "%")) > COVERED * median_gy and median_gy > 0.5 * gy[0].max(),
+        target_level(anatomy, gy[0], Metric("D", 95, "%")) > COVERED * median_gy and median_gy > 0.5 * gy[0].max(),
         "Its plan does not cover the CTV evenly. Check that --roi ctv=NAME is this plan's target, and the machine.",
     )
     return Example(anatomy, scenarios, (gy * (100 / median_gy)).astype(np.float16))
@@ -50,17 +49,18 @@ def varied(scenarios: tuple[Scenario, ...], spread: float, seed: int) -> tuple[S
 
 
 def prepared(job: Job, case: Case, plan: Plan | None) -> tuple[Scene, Plan | None]:
-    if not plan:
-        return prepare(job, case), None
-    scene, plan = prepare_for(job, case, plan)
-    check_plan(job, scene, plan)
+    """A patient on the predictors' voxels, and their own plan once it has passed its checks."""
+    plan = plan and matched(plan, case)
+    scene = job.changed(grid_mm=VOXEL_MM).prepare(case, plan)
+    if plan:
+        check_plan(scene, plan, job.machine)
     return scene, plan
 
 
 def check_case(job: Job, case: Case, plan: Plan | None, organs: Collection[str]) -> Arrangement:
-    """Finds what it can before any dose is calculated."""
-    scene, plan = prepared(on_predictor_grid(job), case, plan)
+    """The directions of a patient's beams, after all the checks that need no dose."""
+    scene, plan = prepared(job, case, plan)
     missing = " or ".join(role for role in organs if role not in scene.structures)
     require(not missing, f"No ROI plays {missing}. Name it with --roi or --patient-rois, or change --organs.")
-    plan = plan.without_empty_spots() if plan else beams(job, scene)
+    plan = plan.without_empty_spots() if plan else job.beams(scene)
     return [vector(BeamFrame.of(beam, plan.position, job.machine.sad_mm).axes[2]) for beam in plan.beams]

@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 
 from steadybeam.core.compute import thread_count, torch_threads
-from steadybeam.core.contracts.job import Job
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import Predictor
 from steadybeam.core.contracts.training import KnowsDomain
 from steadybeam.core.errors import require
-from steadybeam.core.patient.scene import beams, prepare
-from steadybeam.core.prediction.anatomy import anatomy_of, on_predictor_grid
-from steadybeam.core.prediction.scores import ctv_level
+from steadybeam.core.evaluation.job import Job
+from steadybeam.core.prediction.anatomy import anatomy_of
+from steadybeam.core.prediction.scores import target_level
 from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
-from steadybeam.core.values.grid import Array, Grid
+from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.results import Prediction, ScenarioDoses
 from steadybeam.core.values.scene import Scene
 
@@ -23,14 +22,14 @@ BATCH = 15  # scenarios between reports of progress
 
 
 def predict(job: Job, scene: Scene, predictors: Predictors | None = None) -> Prediction:
-    """In Gy(RBE) for the configured prescription, in a box around the CTV on the scene's lattice.
+    """Every scenario's predicted dose in Gy(RBE), in a box around the CTV on the scene's lattice.
 
     `predictors` that were fitted in memory take the place of the configured ones.
     """
-    config, scenarios = job.config, job.config.scenarios.scenarios()
+    config, scenarios = job.config, job.scenarios
     first, second = predictors or configured(job)
-    seen = scene if config.grid_mm == VOXEL_MM else prepare(on_predictor_grid(job), scene.case)
-    anatomy = anatomy_of(job, seen, beams(job, seen))
+    seen = scene if config.grid_mm == VOXEL_MM else job.changed(grid_mm=VOXEL_MM).prepare(scene.case)
+    anatomy = anatomy_of(seen, job.beams(seen), job.machine)
     domains = [each.training_domain() for each in (first, second) if isinstance(each, KnowsDomain)]
     notes = [note for domain in domains for note in domain.check(anatomy, scenarios)]
 
@@ -39,22 +38,22 @@ def predict(job: Job, scene: Scene, predictors: Predictors | None = None) -> Pre
     with torch_threads(thread_count()):
         job.progress("Predicting", 0, len(scenarios))
         nominal = _checked(first.predict(anatomy), anatomy.grid.shape, config.nominal_predictor)
-        median = ctv_level(anatomy, nominal)
+        median = target_level(anatomy, nominal)
         require(
             80 < median < 125,
             f"Predictor '{config.nominal_predictor.name}' gives the CTV {median:.0f} % of the prescription, so it is "
-            "not trained for this case. Train it for longer, or use --preset prostate-goals.",
+            "not trained for this case. Train it for longer, or use a preset that needs no networks.",
         )
         nominal = nominal * np.float32(100 / median)
-        gy_per_percent = config.prescription.dose_gy / ctv_level(anatomy, nominal, config.prescription.normalise)
-        gy[0] = _resampled(nominal * gy_per_percent, anatomy.grid, box)
+        gy_per_percent = config.prescription.dose_gy / target_level(anatomy, nominal, config.prescription.normalise)
+        gy[0] = Volume(anatomy.grid, nominal * gy_per_percent).interpolated(box).values
         for start in range(1, len(scenarios), BATCH):
             some = scenarios[start : start + BATCH]
             doses = second.predict(NominalDose(anatomy, nominal, some))
             for number, dose in enumerate(_checked(doses, (len(some), *nominal.shape), config.scenario_predictor)):
-                gy[start + number] = _resampled(dose * gy_per_percent, anatomy.grid, box)
+                gy[start + number] = Volume(anatomy.grid, dose * gy_per_percent).interpolated(box).values
             job.progress("Predicting", start + len(some), len(scenarios))
-    gy *= scene.structures["external"].on(scene.grid).within(box).values > 0
+    gy *= scene.body.on(scene.grid).within(box).values > 0
 
     source = f"{config.nominal_predictor.name} and {config.scenario_predictor.name}"
     source += f", trained on {domains[0].cohort}" if domains else ""
@@ -82,11 +81,3 @@ def _checked(percent: Array, shape: tuple[int, ...], choice: Choice) -> Array:
         f"Predictor '{choice.name}' returned NaN, infinity or an array of the wrong shape. Check that plugin or model.",
     )
     return np.maximum(percent, 0)
-
-
-def _resampled(values: Array, old: Grid, new: Grid) -> Array:
-    """Trilinear, an axis at a time, and level beyond the outermost centres."""
-    for axis in range(3) if old != new else ():
-        weights = [np.interp(new.centres(axis), old.centres(axis), row) for row in np.eye(old.shape[axis])]
-        values = np.tensordot(values, np.array(weights, np.float32), (0, 0))
-    return values

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
-from steadybeam.core.contracts.job import Job
-from steadybeam.core.contracts.protocols import Predictor
+from steadybeam.core.contracts.protocols import Predictor, Progress, silent
+from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.contracts.training import Checkpoint, Resumable, Trained
 from steadybeam.core.errors import require
 from steadybeam.core.prediction.predict import Predictors
@@ -33,7 +33,11 @@ class Training:
 
 
 def epochs(
-    job: Job, predictor: Predictor[Any, Any], cohort: Cohort, resume: Checkpoint | None = None
+    predictor: Predictor[Any, Any],
+    cohort: Cohort,
+    registry: Registry,
+    resume: Checkpoint | None = None,
+    progress: Progress = silent,
 ) -> Iterator[Trained]:
     """The state after each epoch; for a predictor that only has `fit`, the last alone."""
     require(len(cohort.training), "The cohort has no training patients. Add some.")
@@ -44,9 +48,9 @@ def epochs(
 
     data, validation = Lazy(pair, cohort.training), Lazy(pair, cohort.validation)
     if isinstance(predictor, Resumable):
-        yield from predictor.train(data, validation, registry=job.registry, resume=resume, progress=job.progress)
+        yield from predictor.train(data, validation, registry=registry, resume=resume, progress=progress)
     else:
-        yield Trained(predictor.fit(data, job.progress))
+        yield Trained(predictor.fit(data, progress))
 
 
 def scores(predictors: Predictors, examples: Sequence[Example]) -> dict[str, float]:
@@ -56,6 +60,6 @@ def scores(predictors: Predictors, examples: Sequence[Example]) -> dict[str, flo
         anatomy, true = example.anatomy, example.percent
         nominal = predictors[0].predict(anatomy)
         doses = predictors[1].predict(NominalDose(anatomy, nominal, example.scenarios))
-        errors = mean_error(anatomy, nominal, true[0]), mean_error(anatomy, doses, true, ctv=False)
+        errors = mean_error(anatomy, nominal, true[0]), mean_error(anatomy, doses, true, target=False)
         rows.append((*errors, worst_d98(anatomy, doses), worst_d98(anatomy, true)))
     return dict(zip(SCORES, np.mean(rows, 0).tolist(), strict=True)) if rows else {}

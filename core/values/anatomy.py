@@ -6,10 +6,10 @@ from attrs import field, frozen
 
 from steadybeam.core.values.grid import Array, Grid
 from steadybeam.core.values.scenarios import Scenario
+from steadybeam.core.values.scene import TARGET
 
 VOXEL_MM = 2.5  # predictors see these voxels whatever the dose grid is
 MARGIN_MM = 25.0  # of the box, around the CTV
-ORGANS = ("bladder", "rectum", "anal_canal", "femur_left", "femur_right")
 
 
 @frozen(eq=False)
@@ -23,6 +23,10 @@ class Anatomy:
     depth_mm: Array = field(repr=False)  # [beam, x, y, z], water-equivalent
     directions: Array  # [beam, axis], the way the protons fly
     simulated: bool = False
+
+    @property
+    def target(self) -> Array:
+        return self.masks[TARGET]
 
 
 @frozen(eq=False)

@@ -1,7 +1,7 @@
 """A regular grid along the patient's axes, and an array that lies on one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
@@ -94,14 +94,31 @@ class Volume:
 
     def on(self, grid: Grid) -> "Volume":
         """The mean over each voxel of another grid, in float32; zero beyond this one."""
-        values = self.values
-        for axis in range(3):
+
+        def overlap(axis: int) -> Array:
             offset_mm = np.abs(grid.centres(axis)[:, None] - self.grid.centres(axis))
             new, old = grid.spacing_mm[axis], self.grid.spacing_mm[axis]
-            overlap = np.clip((new + old) / 2 - offset_mm, 0, min(new, old)) / new
-            overlap = np.where(overlap > 1e-4, overlap, 0).astype(np.float32)
-            used = _extent(overlap.any(0))
-            values = np.tensordot(values[used].astype(np.float32, copy=False), overlap[:, used], (0, 1))
+            share = np.clip((new + old) / 2 - offset_mm, 0, min(new, old)) / new
+            return np.where(share > 1e-4, share, 0)
+
+        return self._resampled(grid, overlap)
+
+    def interpolated(self, grid: Grid) -> "Volume":
+        """The trilinear value at each voxel's centre in another grid, in float32; level beyond the last centres."""
+
+        def nearness(axis: int) -> Array:
+            count = self.grid.shape[axis]
+            index = (grid.centres(axis) - self.grid.origin_mm[axis]) / self.grid.spacing_mm[axis]
+            return np.asarray((1 - np.abs(index.clip(0, count - 1)[:, None] - np.arange(count))).clip(0))
+
+        return self if grid == self.grid else self._resampled(grid, nearness)
+
+    def _resampled(self, grid: Grid, weights: Callable[[int], Array]) -> "Volume":
+        """An axis at a time, by that axis's matrix `[new voxel, old voxel]`."""
+        values = self.values
+        for matrix in (weights(axis).astype(np.float32) for axis in range(3)):
+            used = _extent(matrix.any(0))
+            values = np.tensordot(values[used].astype(np.float32, copy=False), matrix[:, used], (0, 1))
         return Volume(grid, values)
 
     def within(self, grid: Grid, outside: float = 0) -> "Volume":

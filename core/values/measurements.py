@@ -12,9 +12,9 @@ MAX_MEASUREMENTS = 2000  # of each kind
 
 
 def distal_mm(depth_mm: Array, dose: Array, share: float) -> float:
-    """Where a curve first falls to a share of its peak, beyond the peak."""
+    """Where a curve first falls to a share of its peak, beyond the peak; its last depth if it never does."""
     peak = dose.argmax()
-    below = peak + (dose[peak:] <= share * dose[peak]).argmax()
+    below = next(iter(peak + np.flatnonzero(dose[peak:] <= share * dose[peak])), len(dose) - 1)
     return float(np.interp(share * dose[peak], dose[[below, below - 1]], depth_mm[[below, below - 1]]))
 
 

@@ -11,6 +11,8 @@ from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.scenarios import Scenario
 
+KEPT_VOXELS = 60_000_000  # of all scenarios' doses together
+
 
 class Status(Enum):
     CONVERGED = "converged"
@@ -48,6 +50,19 @@ class ScenarioDoses:
         low, high = self.grid.bounds_mm
         values = np.array([self.volume(scenario).at(points_mm) for scenario in range(len(self.gy))])
         return np.where(((points_mm >= low) & (points_mm <= high)).all(1), values, np.float32(np.nan))
+
+
+def irradiated(dose: Volume, share: float, margin_mm: float, *also: Grid) -> Grid:
+    """The part of a dose's grid within a margin of all that gets a share of its maximum, and of some other boxes."""
+    hot = dose.trimmed(share * float(dose.values.max())) or dose
+    corners = np.vstack([box.bounds_mm for box in (hot.grid, *also)])
+    return dose.grid.covering(np.clip([corners.min(0) - margin_mm, corners.max(0) + margin_mm], *dose.grid.bounds_mm))
+
+
+def coarsened(box: Grid, scenarios: int) -> Grid:
+    """The grid on which so many scenarios' doses are kept: the box itself, or larger voxels if it has too many."""
+    coarser = (box.size * scenarios / KEPT_VOXELS) ** (1 / 3)
+    return box if coarser <= 1 else box.respaced(coarser * float(np.cbrt(1000 * box.voxel_cc)))
 
 
 @frozen(eq=False)

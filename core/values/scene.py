@@ -5,10 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from attrs import field, frozen
 
+from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Array, Grid, Volume
 
 Boluses = frozenset[int]  # by their ROI numbers
+TARGET, BODY = "ctv", "external"  # the two roles that every site has: where the prescription goes, and the outline
 
 
 @frozen(eq=False)
@@ -24,6 +26,10 @@ class Structure:
     @property
     def volume_cc(self) -> float:
         return float(self.coverage.sum(dtype=float)) * self.voxel_cc
+
+    def core(self, share: float) -> Array:
+        """The voxels that are filled to at least this share of the fullest."""
+        return np.asarray(self.voxels[self.coverage >= share * self.coverage.max()])
 
     def on(self, grid: Grid) -> Volume:
         """Its coverage as a full array on the dose grid."""
@@ -72,6 +78,8 @@ class Medium:
     materials: tuple[Material, ...]
     uncontoured: Volume | None  # the ratios of what the CT shows outside the body, and no ROI accounts for
     doubts: tuple[Doubt, ...]
+    calibration: Calibration
+    ignored_wet_mm: float | None  # the setting: if it is given, the uncontoured matter is left out of `spr`
 
 
 @frozen(eq=False)
@@ -81,6 +89,17 @@ class Contoured:
     case: Case
     grid: Grid
     structures: Mapping[str, Structure]  # by role (the rings too) where there is one, else by ROI name
+    roles: tuple[str, ...]  # all that the site knows, whether an ROI plays them or not
+    targets: tuple[str, ...]  # the structures in which dose is asked for, with the prescription's own first
+
+    @property
+    def target(self) -> Structure:
+        """The structure that the prescription is for."""
+        return self.structures[self.targets[0]]
+
+    @property
+    def body(self) -> Structure:
+        return self.structures[BODY]
 
 
 @frozen(eq=False)

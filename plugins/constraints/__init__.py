@@ -11,6 +11,7 @@ from attrs import frozen
 from steadybeam.core.contracts.hooks import Factories, hookimpl
 from steadybeam.core.contracts.options import option
 from steadybeam.core.errors import require
+from steadybeam.core.values.scene import TARGET
 
 if TYPE_CHECKING:
     from steadybeam.core.contracts.linear import SpotModel
@@ -55,7 +56,7 @@ class BeamBalance:
 class MeanDose:
     """Limits on an ROI's mean dose for the course."""
 
-    roi: str = option("ctv", "A role or an ROI's name.")
+    roi: str = option(TARGET, "A role or an ROI's name.")
     min_gy: float | None = option(None, "The least.", low=0)
     max_gy: float | None = option(None, "The most.", low=0)
     robust: bool = option(True, "In every scenario, or in the nominal one alone.")

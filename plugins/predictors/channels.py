@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from steadybeam.core.values.anatomy import ORGANS, VOXEL_MM, Anatomy, NominalDose
+from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
+from steadybeam.core.values.scene import TARGET
 from steadybeam.plugins.predictors.beam_view import BeamView
+from steadybeam.plugins.predictors.recipe import ORGANS
 from steadybeam.plugins.predictors.spread_peak import sketch
 from steadybeam.plugins.predictors.unet import CHANNELS, UNet
 
@@ -47,7 +49,7 @@ def tensor(values: Any) -> Tensor:
 
 def _geometry(anatomy: Anatomy, density: float = 1.0) -> list[Tensor]:
     """The CT and a mask for each ROI."""
-    masks = [anatomy.masks.get(role, np.zeros_like(anatomy.spr)) for role in ("ctv", *ORGANS)]
+    masks = [anatomy.masks.get(role, np.zeros_like(anatomy.spr)) for role in (TARGET, *ORGANS)]
     return [(3 * (tensor(anatomy.spr) * density - 1)).clamp_max(3), *map(tensor, masks)]
 
 
@@ -69,7 +71,7 @@ def _physics_nominal(anatomy: Anatomy) -> Inputs:
         reached, peak, ending = sketch(anatomy, beam)
         edges = view.beside_mm.clamp(-15, 30) / 10, view.beyond_mm.clamp(-5, 30) / 10
         thickness = -(view.beyond_mm + view.before_mm) / 20 - 1
-        deeper = stopping * float(np.average(view.depth_mm, weights=anatomy.masks["ctv"])) / 10
+        deeper = stopping * float(np.average(view.depth_mm, weights=anatomy.target)) / 10
         dose = 2 * reached, 2 * peak, 4 * ending, 4 * stopping * peak
         each.append(torch.stack([*dose, view.depth_mm / 50 - 4, *edges, thickness, deeper]))
     mean = torch.stack(each).mean(0)

@@ -108,7 +108,7 @@ class TrainingDomain:
 
 
 def traits(anatomy: Anatomy, scenarios: Sequence[Scenario]) -> dict[str, float]:
-    ctv, distance = anatomy.masks["ctv"], anatomy.distance_mm
+    ctv, distance = anatomy.target, anatomy.distance_mm
     voxels = np.flatnonzero(ctv)
     share, points_mm = ctv.ravel()[voxels], anatomy.grid.points(voxels)
     volume_cc = share.sum() * anatomy.grid.voxel_cc

@@ -46,7 +46,7 @@ class Loss:
 
         near = _weight(anatomy.distance_mm)
         total = float(near.sum()) / _field_weight(anatomy) * term(self.spatial, true, near)
-        total = total + self.dvh_weight * term(self.dvh, nominal, anatomy.masks["ctv"])
+        total = total + self.dvh_weight * term(self.dvh, nominal, anatomy.target)
         for role, loss, weight in self.organs:
             if role in anatomy.masks and anatomy.masks[role].any():
                 total = total + weight * term(loss, true, anatomy.masks[role])
@@ -60,6 +60,6 @@ def _weight(distance_mm: Array) -> Array:
 def _field_weight(anatomy: Anatomy) -> float:
     """The sum over the published field, for a round CTV. So `dvh_weight` means what it did there, whatever the box."""
     voxel_mm3, shells_mm = 1000 * anatomy.grid.voxel_cc, np.arange(FIELD_MM / 2) + 0.5
-    radius_mm = np.cbrt(anatomy.masks["ctv"].sum() * voxel_mm3 / (4 / 3 * np.pi))
+    radius_mm = np.cbrt(anatomy.target.sum() * voxel_mm3 / (4 / 3 * np.pi))
     above_floor = (4 * np.pi * shells_mm**2) @ (_weight(shells_mm - radius_mm) - FLOOR)
     return float((above_floor + FLOOR * FIELD_MM**3) / voxel_mm3)

@@ -6,8 +6,9 @@ from attrs import field, frozen
 
 from steadybeam.core.contracts.options import Choice, option
 from steadybeam.core.errors import require, unknown
-from steadybeam.core.values.anatomy import ORGANS
+from steadybeam.core.values.scene import TARGET
 
+ORGANS = ("bladder", "rectum", "anal_canal", "femur_left", "femur_right")  # the masks that the networks read
 FORMS = ("physics", "published")
 # The published weights are Eriksson and Zhang's. The others also hold the dose in voxels at the CTV's edge.
 DVH_WEIGHTS = {
@@ -25,8 +26,8 @@ class OrganLoss:
     weight: float = option(1.0, "Its weight.", low=0)
 
     def __attrs_post_init__(self) -> None:
-        if self.roi not in ("ctv", *ORGANS):
-            raise unknown("role", self.roi, ("ctv", *ORGANS))
+        if self.roi not in (TARGET, *ORGANS):
+            raise unknown("role", self.roi, (TARGET, *ORGANS))
 
 
 @frozen(kw_only=True)

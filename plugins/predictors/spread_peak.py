@@ -20,7 +20,7 @@ NOWHERE_MM = 1e4
 def sketch(anatomy: Anatomy, beam: int) -> Tensor:
     """`[3, x, y, z]`, each from 0 to 1: where the beam reaches, its peak, and where its spots end."""
     ray, plane = rays(anatomy.grid.shape, anatomy.directions[beam])
-    depth, ctv = torch.tensor(anatomy.depth_mm[beam], dtype=torch.float32), anatomy.masks["ctv"]
+    depth, ctv = torch.tensor(anatomy.depth_mm[beam], dtype=torch.float32), anatomy.target
     inside = torch.from_numpy(ctv >= IN_TARGET * ctv.max())
     far, near = (sign * _furthest(sign * depth[inside], ray[inside], plane) for sign in (1, -1))
     first = float(depth.min())

@@ -14,7 +14,7 @@ from steadybeam.core.contracts.protocols import Progress
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.contracts.training import Checkpoint, Pairs
 from steadybeam.core.errors import require
-from steadybeam.core.values.anatomy import ORGANS, Anatomy, Example, NominalDose
+from steadybeam.core.values.anatomy import Anatomy, Example, NominalDose
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.scenarios import NOMINAL
 from steadybeam.plugins.predictors.augment import rotated, without
@@ -23,7 +23,7 @@ from steadybeam.plugins.predictors.domain import TrainingDomain
 from steadybeam.plugins.predictors.loss import Loss
 from steadybeam.plugins.predictors.model import Model
 from steadybeam.plugins.predictors.optimiser import Optimiser
-from steadybeam.plugins.predictors.recipe import Recipe
+from steadybeam.plugins.predictors.recipe import ORGANS, Recipe
 from steadybeam.plugins.predictors.unet import UNet
 
 LEARNING_RATE = 4e-3

@@ -16,7 +16,7 @@ STEADYBEAM_API = 1
 class Goals:
     """For any site: covers the CTV robustly and conformally. Set the beams, and add goals for the organs."""
 
-    layers: ClassVar[tuple[str, ...]] = ("base", "goals")
+    layers: ClassVar[tuple[str, ...]] = ("base", "pelvis", "goals")
 
     def __call__(self) -> dict[str, Any]:
         settings: dict[str, Any] = {}
@@ -29,28 +29,28 @@ class Goals:
 class ProstateGoals(Goals):
     """The published hand-written prostate plan, with hot-spot limits. Needs no networks."""
 
-    layers = ("base", "prostate-limits", "prostate-goals")
+    layers = ("base", "pelvis", "prostate-limits", "prostate-goals")
 
 
 @frozen
 class Prostate(Goals):
     """Mimics the predicted scenario doses, under coverage and hot-spot constraints."""
 
-    layers = ("base", "mimic", "prostate-limits")
+    layers = ("base", "pelvis", "mimic", "prostate-limits")
 
 
 @frozen
 class Paper(Goals):
     """The published method: the published networks, IPOPT, and mimicking with no constraints."""
 
-    layers = ("base", "mimic", "paper")
+    layers = ("base", "pelvis", "mimic", "paper")
 
 
 @frozen
 class NonRobust(Goals):
     """A conformal prostate plan for the nominal scenario alone, as the networks are trained on."""
 
-    layers = ("base", "non-robust")
+    layers = ("base", "pelvis", "non-robust")
 
 
 @hookimpl

@@ -24,7 +24,7 @@ COARSE = {key: value for key, value in patients.COARSE.items() if key != "preset
 @pytest.fixture
 def run(request, tmp_path, monkeypatch, capsys):
     """The script that the test is named after."""
-    monkeypatch.setattr(planning, "configure", lambda registry, settings: configure(registry, settings, COARSE))
+    monkeypatch.setattr(planning, "configure", lambda *given, default: configure(*given, COARSE, default=default))
     monkeypatch.chdir(tmp_path)
     save_machine(patients.MACHINE, Path("gantry1.toml"))
 

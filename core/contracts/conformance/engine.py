@@ -10,6 +10,7 @@ from steadybeam.core.physics import water
 from steadybeam.core.physics.generic import generic_machine
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.values.measurements import distal_mm
 from steadybeam.core.values.plan import Beam, Layer, Plan, ShifterSetting
 from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
@@ -62,10 +63,7 @@ def _centre_mm(dose: Dose, above: float) -> Array:
 
 def _expect_depth(dose: Dose, wanted_mm: float, setting: str, tolerance_mm: float = 1.5) -> float:
     """Of the distal 80 %, for a beam at gantry 90."""
-    curve, depth_mm = dose.gy.sum((1, 2)), 50 - dose.grid.centres(0)
-    last = int((curve >= 0.8 * curve.max()).argmax())
-    around = slice(max(last - 1, 0), last + 1)
-    found_mm = float(np.interp(0.8 * curve.max(), curve[around], depth_mm[around]))
+    found_mm = distal_mm(50 - dose.grid.centres(0)[::-1], dose.gy.sum((1, 2))[::-1], 0.8)
     expect(
         abs(found_mm - wanted_mm) <= tolerance_mm,
         f"{setting}, the protons stop {found_mm:.1f} mm deep. They should at {wanted_mm:.1f} mm.",

@@ -1,15 +1,15 @@
 """Tiny simulated examples for each kind of predictor, made when they are asked for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from attrs import frozen
 
-from steadybeam.core.values.anatomy import ORGANS, VOXEL_MM, Anatomy, NominalDose
+from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
 from steadybeam.core.values.grid import Array, Grid
 from steadybeam.core.values.output_factors import Fields, OutputFactors
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
+from steadybeam.core.values.scene import BODY, TARGET
 
 BOX = Grid((-38.75, -33.75, -28.75), (VOXEL_MM,) * 3, (32, 28, 24))
 POINTS_MM = BOX.points(np.arange(BOX.size)).reshape(*BOX.shape, 3)
@@ -38,8 +38,8 @@ def anatomy(seed: int) -> tuple[Anatomy, Array]:
     """A round target in water, with an organ in front of it and one behind."""
     radius_mm, (x, y, _) = 8.0 + seed, np.moveaxis(POINTS_MM, -1, 0)
     distance_mm, ones = np.linalg.norm(POINTS_MM, axis=-1) - radius_mm, np.ones(BOX.shape, np.float32)
-    organs = dict(zip(ORGANS, (y < -radius_mm - 3, y > radius_mm + 3), strict=False))
-    masks = {role: ones * mask for role, mask in {"ctv": distance_mm < 0, "external": ones, **organs}.items()}
+    organs = {"in_front": y < -radius_mm - 3, "behind": y > radius_mm + 3}
+    masks = {role: ones * mask for role, mask in {TARGET: distance_mm < 0, BODY: ones, **organs}.items()}
     depth_mm, directions = np.array([180 - x, 180 + x], np.float32), np.array([[-1.0, 0, 0], [1, 0, 0]])
     given = Anatomy(BOX, ones, masks, distance_mm.astype(np.float32), depth_mm, directions, simulated=True)
     return given, _dose(radius_mm, NOMINAL)
@@ -50,17 +50,3 @@ def nominal_dose(seed: int) -> tuple[NominalDose, Array]:
 
 
 MAKERS: dict[type, Callable[[int], tuple[Any, Any]]] = {Fields: fields, Anatomy: anatomy, NominalDose: nominal_dose}
-
-
-@frozen
-class Lazy(Sequence[tuple[Any, Any]]):
-    """As a cohort on disk is: it has a length and items, and is no list."""
-
-    make: Callable[[int], tuple[Any, Any]]
-    seeds: range
-
-    def __len__(self) -> int:
-        return len(self.seeds)
-
-    def __getitem__(self, index: Any) -> Any:
-        return Lazy(self.make, self.seeds[index]) if isinstance(index, slice) else self.make(self.seeds[index])

@@ -11,10 +11,11 @@ import numpy as np
 from attrs import evolve
 
 from steadybeam.core.contracts.conformance.common import Nonconforming, Subject, applies, difference, expect, same
-from steadybeam.core.contracts.conformance.examples import MAKERS, POINTS_MM, SCENARIOS, Lazy
+from steadybeam.core.contracts.conformance.examples import MAKERS, POINTS_MM, SCENARIOS
 from steadybeam.core.contracts.protocols import Predictor
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.values.anatomy import Anatomy, NominalDose
+from steadybeam.core.values.cohort import Lazy
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, OutputFactors
 
@@ -81,8 +82,8 @@ def units(subject: Subject) -> None:
         inside = (predicted.lower <= true.value) & (true.value <= predicted.upper)
         expect(inside.mean() >= 0.7, f"Its 95 % intervals hold {100 * inside.mean():.0f} % of new measurements.")
     else:
-        ctv = (given if isinstance(given, Anatomy) else given.anatomy).masks["ctv"] > 0
-        median = np.median(predicted[..., ctv])
+        target = (given if isinstance(given, Anatomy) else given.anatomy).target > 0
+        median = np.median(predicted[..., target])
         expect(80 < median < 125, f"Its median dose in the CTV is {median:.3g}, and should be near 100 %.")
 
 

@@ -24,7 +24,7 @@ def settings(subject: Subject) -> None:
 def components(subject: Subject) -> None:
     """Every component that it names is there, and takes the options that it is given."""
     try:
-        configure(subject.registry, {"preset": subject.entry.name})
+        configure(subject.registry, default=subject.entry.name)
     except SteadybeamError as error:
         with may_refuse():  # one that cannot be made at all, for want of a library, is not the preset's fault
             for entry in subject.registry.components:

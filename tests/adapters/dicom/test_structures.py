@@ -10,7 +10,6 @@ from steadybeam.adapters.api.planning import make_job
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.patient.contours.filling import fill
 from steadybeam.core.patient.contours.repeats import distinct
-from steadybeam.core.patient.scene import prepare
 
 OUTER, HOLE, ISLAND = rectangle(-18, 9, 33, 57), rectangle(-12, 3, 39, 51), rectangle(-6, -3, 43, 47)
 KEYHOLE = [*OUTER, OUTER[0], HOLE[0], *HOLE[::-1]]
@@ -160,7 +159,7 @@ def test_names_follow_their_numbers_past_empty_rois_points_and_lines(read):
 def test_an_empty_or_ambiguous_target_is_read_and_then_refused(read, rois, cause):
     case = read(None, structure_set(rois))
     with pytest.raises(SteadybeamError, match=cause):
-        prepare(make_job({"preset": "goals"}), case)
+        make_job({"preset": "goals"}).prepare(case)
 
 
 def test_a_contour_over_64_kb_is_read_from_un(read):
@@ -184,7 +183,7 @@ def test_a_contour_over_64_kb_is_read_from_un(read):
 def test_a_material_in_the_structure_set_reaches_the_stopping_powers(read, stated, spr):
     rois = {"Body": contours(OUTER, Z), "Implant": contours(HOLE, Z[2:7])}
     case = read(None, structure_set(rois, kinds={"Body": "EXTERNAL"}, properties={"Implant": stated}))
-    medium = prepare(make_job(), case, needs_target=False).spr
+    medium = make_job().prepare(case, needs_target=False).spr
     assert medium.at([-4.5, 44, 0]) == pytest.approx(spr, 1e-3)
     assert medium.at([-16.5, 36, -12]) < 1.1
 

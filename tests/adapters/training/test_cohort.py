@@ -19,7 +19,7 @@ from steadybeam.adapters.files.machines import load_machine
 from steadybeam.adapters.training.cohort_folder import read_cohort
 from steadybeam.adapters.training.example_file import load_example
 from steadybeam.core.errors import SteadybeamError
-from steadybeam.core.prediction.scores import ctv_level
+from steadybeam.core.prediction.scores import target_level
 from steadybeam.core.values.cohort import SPLITS, split_of
 from steadybeam.plugins.predictors import NominalUNet
 
@@ -80,7 +80,7 @@ def test_prescriptions_are_normalised_and_one_person_is_in_one_split(built):
     cohort = read_cohort(built[0])
     assert (len(cohort.training), len(cohort.validation)) == (1, 2)
     for example in (*cohort.training, *cohort.validation):
-        assert ctv_level(example.anatomy, example.percent[0]) == pytest.approx(100, abs=0.1)
+        assert target_level(example.anatomy, example.percent[0]) == pytest.approx(100, abs=0.1)
     assert [sum(split_of(number) == split for number in range(100)) for split in SPLITS] == [80, 10, 10]
 
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from phantoms import phantom
 
+from steadybeam.adapters.api.planning import make_config
 from steadybeam.core.contracts.config import Config, configure, parse_assignment
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.registry import Registry
@@ -21,7 +22,7 @@ REGISTRY = Registry.discover()
 
 
 def configured(*assignments):
-    return configure(REGISTRY, *map(parse_assignment, assignments))
+    return configure(REGISTRY, *map(parse_assignment, assignments), default="prostate")
 
 
 @pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_any_setting_is_refused_or_reads_back(key, value):
         config = configured("preset=prostate-goals", f"{key}={value}")
     except SteadybeamError:
         return
-    assert configure(REGISTRY, unstructure(config)) == config
+    assert make_config(unstructure(config)) == config
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_extra_adds_to_the_presets_list_and_a_plain_key_replaces_it():
     assert configured(f"extra_constraints={goal}").constraints == (*usual, goal)
     assert configured(f"constraints={goal}").constraints == (goal,)
     assert configured(f"extra_constraints={goal}", "constraints=[]").constraints == ()
-    assert configure(REGISTRY, {"extra_constraints": [str(goal)], "constraints": []}).constraints == (goal,)
+    assert make_config({"extra_constraints": [str(goal)], "constraints": []}).constraints == (goal,)
 
 
 def test_the_published_scenarios():
@@ -101,7 +102,7 @@ def test_the_published_scenarios():
 
 
 def roles(*names, **given):
-    found = assign([Roi(name, phantom().rois[0].coverage) for name in names], given)
+    found = assign([Roi(name, phantom().rois[0].coverage) for name in names], given, configured().naming)
     return {role: [roi.name for roi in rois] for role, rois in found.items()}
 
 

@@ -7,7 +7,6 @@ from phantoms import QUICK, box, phantom, roi
 
 from steadybeam.adapters.api.planning import make_job
 from steadybeam.core.evaluation.dvh import dvh, statistic
-from steadybeam.core.patient.scene import prepare
 from steadybeam.core.values.goals import Metric
 from steadybeam.core.values.scene import Structure
 
@@ -35,7 +34,7 @@ def test_statistics_are_monotone_and_match_numpys_weighted_quantiles(seed, voxel
 def test_volumes_hold_on_any_grid_and_a_tiny_roi_has_a_dose(grid_mm):
     case = phantom()
     tiny = roi("Seed", case.ct.grid, box(case.ct.grid, (1, 0, 0), (1, 1.2, 1.5)))
-    scene = prepare(make_job(QUICK | {"grid_mm": grid_mm}), evolve(case, rois=(*case.rois, tiny)))
+    scene = make_job(QUICK | {"grid_mm": grid_mm}).prepare(evolve(case, rois=(*case.rois, tiny)))
     volumes = [scene.structures[label].volume_cc for label in ("ctv", "Seed", "ring_0_10")]
     balls = 4 / 3 * np.pi * np.array([1.4, 2.4]) ** 3
     assert volumes[:2] == pytest.approx([balls[0], 0.0144], rel=0.02)
@@ -46,5 +45,5 @@ def test_volumes_hold_on_any_grid_and_a_tiny_roi_has_a_dose(grid_mm):
 def test_a_share_beyond_the_grid_is_reported():
     case = phantom()
     half_out = roi("Arm", case.ct.grid, box(case.ct.grid, (84, 0, 0), (10, 10, 10)))
-    notes = prepare(make_job(QUICK | {"grid_mm": 2}), evolve(case, rois=(*case.rois, half_out))).notes
+    notes = make_job(QUICK | {"grid_mm": 2}).prepare(evolve(case, rois=(*case.rois, half_out))).notes
     assert any("50 % of 'Arm' lies outside" in note for note in notes)

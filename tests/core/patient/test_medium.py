@@ -10,7 +10,6 @@ from phantoms import box, one_layer, parallel_machine, roi
 from steadybeam.adapters.api import planning
 from steadybeam.adapters.files.summary import summarise
 from steadybeam.core.errors import SteadybeamError
-from steadybeam.core.patient.scene import prepare
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case, Roi
 from steadybeam.core.values.grid import Grid, Volume
@@ -99,7 +98,7 @@ def test_a_shell_and_its_core_keep_their_thickness_wherever_they_lie(start, shel
     end = start + shell_mm + core_mm + 4
     shell = drawn("Shell", "", start, end if nested else start + shell_mm, spr=0.7)
     core = drawn("Core", "", start + shell_mm, end, spr=0.1)
-    scene = prepare(JOB, case(shell, core), needs_target=False)
+    scene = JOB.prepare(case(shell, core), needs_target=False)
     assert wet_mm(scene) == pytest.approx(0.7 * shell_mm + 0.1 * (core_mm + 4), abs=0.12)
 
 

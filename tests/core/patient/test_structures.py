@@ -12,7 +12,6 @@ from steadybeam.core import limits
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.evaluation.dvh import metrics
 from steadybeam.core.patient.regions import union
-from steadybeam.core.patient.scene import prepare
 from steadybeam.core.values.grid import Volume
 
 CASE = phantom()
@@ -51,18 +50,18 @@ def test_a_target_that_the_ct_cuts_off_stops_the_run(goal):
         CASE, ct=CASE.ct.within(cut), rois=[evolve(r, coverage=r.coverage.within(cut).trimmed()) for r in rois]
     )
     with pytest.raises(SteadybeamError, match=f"cuts off the target '{'Nodes' if goal else 'CTV'}' at z"):
-        prepare(planning.make_job(QUICK | {"checks": [goal] if goal else []}), patient)
+        planning.make_job(QUICK | {"checks": [goal] if goal else []}).prepare(patient)
 
 
 def test_a_target_mostly_outside_the_body_stops_the_run():
     with pytest.raises(SteadybeamError, match="Most of the target 'CTV' lies outside"):
-        prepare(planning.make_job(QUICK), phantom(target_mm=(0, -63, 0), radius_mm=6))
+        planning.make_job(QUICK).prepare(phantom(target_mm=(0, -63, 0), radius_mm=6))
 
 
 def test_a_grid_too_fine_for_a_containers_memory_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CONTAINER_LIMITS", [tmp_path / "memory.max"])
     (tmp_path / "memory.max").write_text("1000000000\n")
     with pytest.raises(SteadybeamError, match=r"needs about .* GB, and there are 1\.0\. Use a larger grid_mm"):
-        prepare(planning.make_job(QUICK | {"grid_mm": 0.4}), CASE)
+        planning.make_job(QUICK | {"grid_mm": 0.4}).prepare(CASE)
     (tmp_path / "memory.max").write_text("max\n")
     assert limits.memory_bytes() > 1e9

@@ -1,5 +1,6 @@
 """Whole plans on a small simulated phantom."""
 
+from contextlib import suppress
 from importlib.util import find_spec
 
 import numpy as np
@@ -11,9 +12,10 @@ from steadybeam.adapters.api import planning
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.evaluation.dvh import metrics
-from steadybeam.core.patient.scene import prepare
 from steadybeam.core.physics.generic import generic_machine
-from steadybeam.core.planning.optimise import Optimiser
+from steadybeam.core.planning.plan import optimiser_for
+from steadybeam.core.planning.spots import place_spots
+from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Volume
 from steadybeam.core.values.results import Prediction, ScenarioDoses
 from steadybeam.plugins.engines import PencilBeam
@@ -178,7 +180,8 @@ def test_with_one_engine_on_both_sides_the_correction_is_zero_even_at_the_skin()
     job = planning.make_job(FAST | {"engine": "twin", "beams": [{"gantry_deg": 30}]}, registry=REGISTRY)
     body = ball(CASE.ct.grid, (0, 0, 0), 48)
     rois = [roi("CTV", CASE.ct.grid, ball(CASE.ct.grid, (24, -27, 0), 12), "CTV"), roi("Body", CASE.ct.grid, body)]
-    optimiser = Optimiser.of(job, prepare(job, evolve(CASE, ct=Volume(CASE.ct.grid, 1000 * body - 1000), rois=rois)))
+    scene = job.prepare(evolve(CASE, ct=Volume(CASE.ct.grid, 1000 * body - 1000), rois=rois))
+    optimiser = optimiser_for(job, scene, place_spots(scene, job.beams(scene), job.machine, job.scenarios, job.config))
     optimiser.correct(0, 1)
     assert np.abs(optimiser.correction).max() < 0.01
 
@@ -193,3 +196,29 @@ def test_a_narrow_miss_is_optimised_away():
     assert 93 < first.evaluation.verdicts[0].value < 95 and not first.goals_met
     assert mended.goals_met and len(mended.runs) > len(first.runs)
     assert gy(mended, "ctv", "D50") == pytest.approx(77, abs=0.05)
+
+
+def test_optimising_goes_on_from_given_weights():
+    job = planning.make_job(FAST | {"iterations": [3]})
+    scene = job.prepare(CASE)
+    spots = place_spots(scene, job.beams(scene), job.machine, job.scenarios, job.config)
+    long, cold = (optimiser_for(job.changed(iterations=(count,)), scene, spots) for count in (80, 3))
+    long.plan()
+    warm = optimiser_for(job, scene, spots, start_mu=long.mu)
+    for optimiser in (cold, warm):
+        with suppress(SteadybeamError):  # three iterations from the first guess may be far from the constraints
+            optimiser.plan()
+    assert warm.runs[0].objective[0] < 0.5 * cold.runs[0].objective[0]
+
+
+def test_a_plan_on_top_of_an_uneven_dose_makes_the_sum_even():
+    job = planning.make_job(FAST)
+    scene = job.prepare(CASE)
+    ramp = np.interp(scene.grid.centres(2), (-15, 20), (10, 40)).astype(np.float32)
+    background = Dose(scene.grid, ramp * scene.body.on(scene.grid).values, course=True, effective=True)
+    spots = place_spots(scene, job.beams(scene), job.machine, job.scenarios, job.config)
+    plan, evaluation = optimiser_for(job, scene, spots, background=background).evaluated(job.verifier(scene))
+    own = planning.dose(CASE, plan, FAST).dose.gy.ravel()[scene.target.core(0.5)]
+    total = own + background.gy.ravel()[scene.target.core(0.5)]
+    assert np.median(total) == pytest.approx(77, abs=0.3) and total.std() < 1.5 and own.std() > 4
+    assert all(verdict.met for verdict in evaluation.verdicts)

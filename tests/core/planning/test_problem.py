@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from phantoms import QUICK, phantom
 
 from steadybeam.adapters.api.planning import make_job
-from steadybeam.core.patient.scene import prepare
-from steadybeam.core.planning.problem import Model
+from steadybeam.core.planning.plan import optimiser_for
 from steadybeam.core.planning.smooth_dvh import levels
 from steadybeam.core.planning.spots import place_spots
 from steadybeam.core.values.results import Prediction, ScenarioDoses
@@ -23,12 +22,11 @@ MIMIC = [{"roi": "ctv", "loss": "dvh"}, {"roi": "ring_0_10", "loss": {"name": "s
 @pytest.mark.parametrize("cost", ["power-mean", "stochastic", "minimax", "cvar"])
 def test_gradients_match_finite_differences(cost):
     job = make_job(QUICK | {"cost": cost, "extra_objectives": GOALS, "extra_constraints": GOALS, "mimic": MIMIC})
-    scene, scenarios = prepare(job, phantom()), job.config.scenarios.scenarios()
+    scene, scenarios = job.prepare(phantom()), job.config.scenarios.scenarios()
     gy = np.broadcast_to(77 * scene.structures["ctv"].on(scene.grid).values, (len(scenarios), *scene.grid.shape))
-    model = Model.of(
-        job, scene, place_spots(job, scene), Prediction(ScenarioDoses(scene.grid, scenarios, gy), "a mask")
-    )
-    problem = model.problem(model.start_mu, 0 * model.start_mu, np.inf * model.start_mu, 0.0)
+    spots = place_spots(scene, job.beams(scene), job.machine, scenarios, job.config)
+    model = optimiser_for(job, scene, spots, Prediction(ScenarioDoses(scene.grid, scenarios, gy), "a mask")).problem
+    problem = model.for_solver(model.start_mu, 0 * model.start_mu, np.inf * model.start_mu, 0.0)
     random = np.random.default_rng(0)
     point, direction = problem.evaluate(problem.start), 2e-3 * random.random(len(problem.start))
     ahead, behind = (problem.evaluate(problem.start + sign * direction) for sign in (1, -1))

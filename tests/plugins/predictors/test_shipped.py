@@ -46,7 +46,7 @@ def test_both_networks_beat_a_look_up_table_made_from_this_very_patient(example,
 def test_outside_the_ctv_the_scenario_network_beats_copying_and_shifting(example):
     true = example.percent
     network, shift, copy = (
-        mean_error(example.anatomy, doses, true[1:], ctv=False)
+        mean_error(example.anatomy, doses, true[1:], target=False)
         for doses in (ScenarioUNet().predict(example.nominal)[1:], shifted(true[0], example)[1:], true[0])
     )
     assert network < shift < copy

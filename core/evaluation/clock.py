@@ -1,18 +1,10 @@
-"""All that a workflow needs besides the patient."""
+"""Where a run's wall time goes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
-from typing import Any
 
-from attrs import Factory, define, field, frozen
-
-from steadybeam.core.contracts.config import Config
-from steadybeam.core.contracts.options import Choice
-from steadybeam.core.contracts.protocols import Progress, silent
-from steadybeam.core.contracts.registry import Registry
-from steadybeam.core.values.calibration import Calibration
-from steadybeam.core.values.machine import Machine
+from attrs import Factory, define, field
 
 STEPS = ("start", "read", "predict", "optimise", "monte_carlo", "write")
 
@@ -42,16 +34,3 @@ class Clock:
     def timings_s(self) -> dict[str, float]:
         self.switch(self._step)
         return {**self._spent, "total": sum(self._spent.values())}
-
-
-@frozen(eq=False)
-class Job:
-    config: Config
-    machine: Machine
-    calibration: Calibration
-    registry: Registry = field(repr=False)
-    progress: Progress = silent
-    clock: Clock = Factory(Clock)
-
-    def create(self, family: str, choice: Choice) -> Any:
-        return self.registry.create(family, choice)

@@ -1,0 +1,61 @@
+"""A run's settings and models. Only the pipelines take a `Job`: they hand each step the values that it uses."""
+
+from functools import cached_property
+from typing import Any, Self
+
+from attrs import Factory, evolve, field, frozen
+
+from steadybeam.core.contracts.config import Config
+from steadybeam.core.contracts.options import Choice
+from steadybeam.core.contracts.protocols import Progress, silent
+from steadybeam.core.contracts.registry import Registry
+from steadybeam.core.evaluation.clock import Clock
+from steadybeam.core.evaluation.doses import Calculator
+from steadybeam.core.evaluation.verify import Verifier
+from steadybeam.core.patient.beams import aimed_beams
+from steadybeam.core.patient.labels import labelled
+from steadybeam.core.patient.scene import prepare
+from steadybeam.core.values.calibration import Calibration
+from steadybeam.core.values.case import Case
+from steadybeam.core.values.machine import Machine
+from steadybeam.core.values.plan import Plan
+from steadybeam.core.values.scenarios import Scenario
+from steadybeam.core.values.scene import Scene
+
+
+@frozen(eq=False)
+class Job:
+    config: Config
+    machine: Machine
+    calibration: Calibration
+    registry: Registry = field(repr=False)
+    progress: Progress = silent
+    clock: Clock = Factory(Clock)
+
+    @cached_property
+    def scenarios(self) -> tuple[Scenario, ...]:
+        return self.config.scenarios.scenarios()
+
+    def changed(self, **settings: Any) -> Self:
+        """The same job with some other values in its config."""
+        return evolve(self, config=evolve(self.config, **settings))
+
+    def create(self, family: str, choice: Choice) -> Any:
+        return self.registry.create(family, choice)
+
+    def prepare(self, case: Case, plan: Plan | None = None, needs_target: bool = True) -> Scene:
+        return prepare(case, self.config, self.machine, self.calibration, self.scenarios, plan, needs_target)
+
+    def beams(self, scene: Scene) -> Plan:
+        return aimed_beams(scene, self.config, self.machine, self.calibration)
+
+    def calculator(self, scene: Scene) -> Calculator:
+        config, engine = self.config, self.create("engine", self.config.engine)
+        rbe = config.prescription.rbe
+        return Calculator(
+            engine, config.engine.name, scene, self.machine, rbe, config.accuracy, config.seed, self.clock
+        )
+
+    def verifier(self, scene: Scene) -> Verifier:
+        goals = labelled(scene, dict.fromkeys((*self.config.constraints, *self.config.checks)))
+        return Verifier(self.calculator(scene), self.scenarios, goals, self.config.prescription.dose_gy, self.progress)

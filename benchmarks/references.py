@@ -13,10 +13,10 @@ from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.analysis.gamma import gamma
 from steadybeam.core.patient.roles import find
 from steadybeam.core.physics.water import GY_PER_MEV_MM3
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.measurements import distal_mm
 from steadybeam.core.values.plan import Beam, Layer, Plan
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.plugins.engines import McLite
 
 DATA = SHARED / "data"

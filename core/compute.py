@@ -1,4 +1,4 @@
-"""Compiled kernels and the one pool of threads that runs them."""
+"""Compiled kernels, the one pool of threads that runs them, and where the time goes."""
 
 import os
 from collections import deque
@@ -6,13 +6,18 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from time import perf_counter
 from typing import Any, TypeVar, cast
+
+from attrs import Factory, define, field
+from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
+STEPS = ("start", "read", "predict", "optimise", "monte_carlo", "write")
 
 
 def kernel(function: Function) -> Function:
@@ -50,8 +55,6 @@ def thread_count() -> int:
 @contextmanager
 def threads(count: int | None = None) -> Iterator[None]:
     """Run `parallel_map` on this many threads, with BLAS held to one so that the two do not fight."""
-    from threadpoolctl import threadpool_limits
-
     count = count or thread_count()
     executor = ThreadPoolExecutor(count)
     token = _pool.set((executor, count))
@@ -88,3 +91,30 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
+
+
+@define
+class Clock:
+    """Charges every moment since `since` to exactly one step, so that the steps add up to the wall time."""
+
+    since: float = Factory(perf_counter)
+    _step: str = field(default="start", init=False)
+    _spent: dict[str, float] = field(factory=lambda: dict.fromkeys(STEPS, 0.0), init=False)
+
+    def switch(self, step: str) -> None:
+        now = perf_counter()
+        self._spent[self._step] += now - self.since
+        self._step, self.since = step, now
+
+    @contextmanager
+    def on(self, step: str) -> Iterator[None]:
+        before = self._step
+        self.switch(step)
+        try:
+            yield
+        finally:
+            self.switch(before)
+
+    def timings_s(self) -> dict[str, float]:
+        self.switch(self._step)
+        return {**self._spent, "total": sum(self._spent.values())}

@@ -1,1 +1,3 @@
 """Each command as one call on in-memory values."""
+
+DEFAULT_PRESET = "prostate"

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from steadybeam.adapters.api.planning import make_config, plan
-from steadybeam.adapters.batch.folders import Patient, open_batch, read_outcome, save_patient, save_summaries
-from steadybeam.adapters.batch.outcomes import Batch, Outcome
+from steadybeam.adapters.batch.folders import PatientFolder, open_batch, read_outcome, save_patient, save_summaries
+from steadybeam.adapters.batch.outcomes import Batch, PatientOutcome
 from steadybeam.adapters.batch.patients import (
     STATE,
     PatientRois,
+    RoiSource,
     file_marks,
     own_settings,
     patient_settings,
@@ -20,8 +21,7 @@ from steadybeam.adapters.batch.patients import (
 from steadybeam.adapters.cluster import Failure, run_each
 from steadybeam.adapters.dicom import read_case
 from steadybeam.adapters.disk.output import resolved
-from steadybeam.adapters.disk.records import begun, recorded
-from steadybeam.adapters.disk.resumable import claimed
+from steadybeam.adapters.disk.resumable import begun, claimed, recorded
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.compute import threads
@@ -67,11 +67,11 @@ def batch(
     *,
     machine: str | Path | Machine = "generic",
     calibration: str | Path | Calibration = "generic",
-    rois: str | Path | PatientRois | None = None,
+    rois: RoiSource = None,
     folder_names: bool = False,
     scheduler: str | None = None,
     workers: int | None = None,
-    finished: Callable[[Outcome, int, int], None] = lambda outcome, done, total: None,
+    finished: Callable[[PatientOutcome, int, int], None] = lambda outcome, done, total: None,
 ) -> Batch:
     """Plan every patient folder under `folder` that has no result in `out` yet, and sum them all up there.
 
@@ -95,7 +95,7 @@ def batch(
         with threads(config.threads):
             for (patient, *_), result in run_each(task, items, scheduler=scheduler, workers=workers):
                 if isinstance(result, Failure):
-                    outcomes[patient] = Outcome(
+                    outcomes[patient] = PatientOutcome(
                         patient.label, without_names(result.message, patient.folder, patient.label)
                     )
                 else:
@@ -110,7 +110,9 @@ def _plan_case(machine: Machine, calibration: Calibration, item: tuple[str, Case
     return plan(item[1], item[2], machine=machine, calibration=calibration)
 
 
-def _plan_folder(machine: Machine, calibration: Calibration, item: tuple[Patient, Settings, dict[str, Any]]) -> None:
+def _plan_folder(
+    machine: Machine, calibration: Calibration, item: tuple[PatientFolder, Settings, dict[str, Any]]
+) -> None:
     patient, settings, record = item
     require(
         patient.folder.is_dir() and (patient.result.parent / STATE).exists(),
@@ -122,7 +124,7 @@ def _plan_folder(machine: Machine, calibration: Calibration, item: tuple[Patient
         save_patient(patient, result, record, files)
 
 
-def _sum_up(outcomes: tuple[Outcome, ...], config: Config, machine: Machine, calibration: Calibration) -> Batch:
+def _sum_up(outcomes: tuple[PatientOutcome, ...], config: Config, machine: Machine, calibration: Calibration) -> Batch:
     facts = {
         "Preset": config.preset,
         "Prescription": f"{config.prescription.dose_gy:g} Gy(RBE) in {config.prescription.fractions} fractions",

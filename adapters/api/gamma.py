@@ -36,20 +36,17 @@ def gamma(
     reference: Dose | StoredDose | Path | str,
     evaluated: Dose | StoredDose | Path | str,
     *,
-    dose_percent: float = 3,
-    distance_mm: float = 3,
-    cutoff_percent: float = 10,
-    local: bool = False,
-    normalisation_gy: float | None = None,
     roi: Roi | None = None,
     rbe: float | None = None,
     fractions: int | None = None,
     scale: float | None = None,
     same_frame: bool = False,
     threads: int | None = None,
+    **criteria: Any,
 ) -> Comparison:
     """Compare two doses, in memory or in RT Dose files, at the reference's voxels: all of them, or those in `roi`.
 
+    The `criteria` are `dose_percent` (3), `distance_mm` (3), `cutoff_percent` (10), `local` and `normalisation_gy`.
     Doses of different kinds are refused unless the conversion is stated. `rbe` multiplies a physical dose that meets
     an RBE-weighted one, `fractions` multiplies a fraction's dose that meets a course's, and `scale` multiplies the
     evaluated dose. `same_frame` vouches that two frames of reference have the same coordinates.
@@ -72,14 +69,7 @@ def gamma(
         notes.append(f"Only voxels inside '{roi.name}' count.")
     with compute.threads(threads):
         found = analysis.gamma(
-            doses["reference"].volume,
-            doses["evaluated"].volume,
-            dose_percent,
-            distance_mm,
-            cutoff_percent,
-            local,
-            normalisation_gy=normalisation_gy,
-            within=roi.coverage if roi else None,
+            doses["reference"].volume, doses["evaluated"].volume, within=roi.coverage if roi else None, **criteria
         )
     require(found.points_outside < found.points, "The two grids do not overlap. Give two doses of one region.")
     if found.points_outside:

@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from steadybeam.adapters.api.planning import make_config
+from steadybeam.adapters.api import DEFAULT_PRESET
 from steadybeam.adapters.dicom.case import assemble, by_series, with_its_ct
 from steadybeam.adapters.dicom.datasets import CT, DOSE, PLAN, STRUCTURES, File, Folder, items, open_file, scan, text
 from steadybeam.adapters.dicom.dose import StoredDose, read_stored_dose
 from steadybeam.adapters.dicom.plan import is_setup, read_plan
 from steadybeam.adapters.dicom.structures import drawings
+from steadybeam.adapters.files.summary import beam_figures
+from steadybeam.core.contracts.config import configure
+from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.patient import roles
 from steadybeam.core.values.case import Case, Roi
@@ -82,7 +85,7 @@ def _case(case: Case) -> Facts:
     problems = [] if case.position else [_NO_POSITION]
     assigned: dict[str, list[Roi]] = {}
     with _noting(problems):
-        naming = make_config().naming
+        naming = configure(Registry.discover(), default=DEFAULT_PRESET).naming
         assigned = roles.assign(case.rois, {}, naming, ask=False)
         roles.target_of(case.rois, {}, naming)
     return {
@@ -137,14 +140,10 @@ def _plan(plan: Plan) -> Facts:
 
 def _beam(beam: Beam) -> Facts:
     return {
-        "number": beam.number,
+        **beam_figures(beam),
         "name": beam.name,
-        "gantry_deg": beam.gantry_deg,
-        "couch_deg": beam.couch_deg,
         "isocentre_mm": list(beam.isocentre_mm),
-        "layers": len(beam.layers),
         "spots": sum(int((layer.meterset > 0).sum()) for layer in beam.layers),
-        "meterset": beam.meterset,
         "unit": beam.unit,
         "energies_mev": [float(layer.energy_mev) for layer in beam.layers],
         "range_shifters": sorted({layer.shifter.id for layer in beam.layers if layer.shifter}),

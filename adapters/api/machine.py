@@ -6,10 +6,11 @@ from pathlib import Path
 
 from attrs import evolve
 
+from steadybeam.adapters.dicom import read_delivery, read_plan
 from steadybeam.adapters.files.machines import load_machine
+from steadybeam.core.commissioning.checks import check_geometry
 from steadybeam.core.commissioning.delivery import united, with_default_min_mu
 from steadybeam.core.commissioning.fit import Commissioning, commission
-from steadybeam.core.commissioning.machine_checks import check_geometry
 from steadybeam.core.compute import threads as thread_pool
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
@@ -82,7 +83,6 @@ def fit_machine(
 def _delivery_of(plan: PlanDelivery, machine: Machine) -> tuple[str, Delivery]:
     if isinstance(plan, tuple):
         return plan
-    from steadybeam.adapters.dicom import read_delivery, read_plan
 
     for beam in read_plan(Path(plan)).beams:
         differ = machine.other_distances(beam)

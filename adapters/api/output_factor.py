@@ -19,24 +19,13 @@ from steadybeam.core.errors import require, unknown
 from steadybeam.core.output_factors import model as output_factor_model
 from steadybeam.core.output_factors import mu_check
 from steadybeam.core.output_factors import study as output_factor_study
-from steadybeam.core.output_factors.model import OutputFactorModel, Prediction, Suggestion
+from steadybeam.core.output_factors.model import OutputFactorModel, PredictedFactors, Suggestion
 from steadybeam.core.values.output_factors import Fields, Measurements, PatientFields, monitor_units
 
 __all__ = [
-    "Fields",
-    "Measurements",
-    "PatientFields",
-    "check",
-    "evaluate",
-    "fit",
-    "load",
-    "predict",
-    "read_measurements",
-    "read_patient",
-    "save",
-    "simulate",
-    "suggest",
-]
+    "Fields", "Measurements", "PatientFields", "check", "evaluate", "fit", "load", "predict", "read_measurements",
+    "read_patient", "save", "simulate", "suggest",
+]  # fmt: skip
 
 DEFAULT_MODEL = "gp-physics"  # it also finds the typing errors, for every model
 BUNDLED_MODELS = (DEFAULT_MODEL, "gp", "shallow-net", "empirical", "kooy")
@@ -82,7 +71,7 @@ def predict(
     dose_gy: ArrayLike | None = None,
     gy_per_mu: float | None = None,
     rbe: float = 1.1,
-) -> Prediction:
+) -> PredictedFactors:
     """Output factors, 95 % intervals for a new measurement, and `flags` on fields that need measuring.
 
     For MU too, give `dose_gy` (RBE-weighted, per fraction: one for all fields, or one each) and `gy_per_mu`, the

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import TypedDict, Unpack
 
+from steadybeam.adapters.api import DEFAULT_PRESET
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
-from steadybeam.core.compute import threads
+from steadybeam.core.compute import Clock, threads
 from steadybeam.core.contracts.config import Config, Settings, configure
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require
-from steadybeam.core.evaluation.clock import Clock
 from steadybeam.core.evaluation.evaluate import evaluate_plan, recompute
 from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
@@ -21,8 +21,6 @@ from steadybeam.core.values.case import Case
 from steadybeam.core.values.machine import GENERIC_NAME, Machine
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Prediction
-
-DEFAULT_PRESET = "prostate"
 
 
 class Context(TypedDict, total=False):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import NOTHING, Attribute, Factory
 
+from steadybeam.core.compute import threads
 from steadybeam.core.contracts.hooks import API_VERSION
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.registry import FAMILIES, Registry
@@ -55,7 +56,6 @@ def check_plugin(
     name: str, settings: Mapping[str, Any] | None = None, *, family: str | None = None, registry: Registry | None = None
 ) -> list[Outcome]:
     """Every conformance check of the components of that name, with `settings` as their options."""
-    from steadybeam.core.compute import threads
     from steadybeam.core.contracts.conformance import checks
 
     found = checks(name, settings, family=family, registry=registry)

@@ -9,13 +9,13 @@ from typing import Any, Unpack
 from attrs import evolve
 
 from steadybeam.adapters.api.planning import Context, job_for_plan, make_job
-from steadybeam.adapters.batch.patients import PatientRois
+from steadybeam.adapters.batch.patients import RoiSource
 from steadybeam.adapters.cluster.each import run_each
 from steadybeam.adapters.disk.output import resolved
-from steadybeam.adapters.disk.records import begun
-from steadybeam.adapters.disk.resumable import claimed, replacing, write_state
+from steadybeam.adapters.disk.resumable import begun, claimed, replacing, write_state
 from steadybeam.adapters.training import model_folder as models
 from steadybeam.adapters.training.building import Built, Order, build, scenarios_in
+from steadybeam.adapters.training.cohort_folder import read_cohort
 from steadybeam.adapters.training.experiment import QUICK, QUICK_SETTINGS, Reproduction, Size, run_experiment
 from steadybeam.core.compute import thread_count, threads, torch_threads
 from steadybeam.core.contracts.config import Settings, check_solver, merge
@@ -52,7 +52,7 @@ def cohort(
     out: Path | str,
     settings: Settings | None = None,
     *,
-    rois: PatientRois | Path | str | None = None,
+    rois: RoiSource = None,
     organs: Sequence[str] = ("bladder", "rectum"),
     spread: float = 0.5,
     simulator: Choice | str = "pelvis",
@@ -74,7 +74,7 @@ def cohort(
 
 
 def train(
-    cohort: Cohort,
+    cohort: Cohort | Path | str,
     settings: Settings | None = None,
     *,
     kinds: Sequence[str] = KINDS,
@@ -84,10 +84,11 @@ def train(
 ) -> Training:
     """Train the settings' `nominal_predictor` and `scenario_predictor`, or one of them, and score the pair.
 
-    With `out`, every epoch is saved there, and an earlier run there is resumed. If torch.distributed has a process
-    group, its processes share the work; only the `leader` saves and scores.
+    `cohort` may be a folder. With `out`, every epoch is saved there, and an earlier run there is resumed. If
+    torch.distributed has a process group, its processes share the work; only the `leader` saves and scores.
     """
     job, folder = make_job(settings, **context), Path(out) if out else None
+    cohort = cohort if isinstance(cohort, Cohort) else read_cohort(cohort)
     for kind in {*kinds} - {*KINDS}:
         raise unknown("network", kind, KINDS)
     predictors: dict[str, Any] = dict(zip(KINDS, prediction.configured(job), strict=True))

@@ -7,12 +7,11 @@ from typing import Any
 
 from attrs import frozen
 
-from steadybeam.adapters.batch.outcomes import Batch, Outcome
+from steadybeam.adapters.batch.outcomes import Batch, PatientOutcome
 from steadybeam.adapters.batch.page import batch_page
 from steadybeam.adapters.batch.patients import STATE, file_marks, without_names
 from steadybeam.adapters.disk.output import new_folder
-from steadybeam.adapters.disk.records import digest
-from steadybeam.adapters.disk.resumable import read_keys, replacing, write_state
+from steadybeam.adapters.disk.resumable import digest, read_keys, replacing, write_state
 from steadybeam.adapters.files.results import save_plan
 from steadybeam.adapters.files.tables import write_table
 from steadybeam.core.errors import SteadybeamError, require
@@ -24,7 +23,7 @@ SUMMARIES = (STATE, "key.csv", "patients.csv", "report.html")
 
 
 @frozen
-class Patient:
+class PatientFolder:
     label: str
     folder: Path
     result: Path
@@ -34,7 +33,7 @@ class Patient:
         return (self.result / "inputs.json").exists()
 
 
-def open_batch(folders: list[Path], out: Path, folder_names: bool) -> list[Patient]:
+def open_batch(folders: list[Path], out: Path, folder_names: bool) -> list[PatientFolder]:
     """Starts or resumes a batch in a claimed folder. Patients' folders often bear names, so labels are keyed hashes."""
     if not (out / STATE).exists():
         write_state(out / STATE, {"salt": secrets.token_hex(16), "folder_names": folder_names})
@@ -49,17 +48,17 @@ def open_batch(folders: list[Path], out: Path, folder_names: bool) -> list[Patie
         with replacing(out / "key.csv") as path:
             names = (folder.name.encode(errors="replace").decode() for folder in folders)
             write_table(path, ["patient", "folder"], zip(labels, names, strict=True))
-    return [Patient(label, folder, out / label) for label, folder in zip(labels, folders, strict=True)]
+    return [PatientFolder(label, folder, out / label) for label, folder in zip(labels, folders, strict=True)]
 
 
-def save_patient(patient: Patient, result: PlanResult, settings: Mapping[str, Any], files: list[str]) -> None:
+def save_patient(patient: PatientFolder, result: PlanResult, settings: Mapping[str, Any], files: list[str]) -> None:
     """What `plan` writes, and in the same step what it was made from."""
     with new_folder(patient.result) as staging:
         save_plan(result, staging)
         write_state(staging / "inputs.json", {"settings": settings, "files": files})
 
 
-def read_outcome(patient: Patient, roles: Sequence[str], earlier: bool) -> Outcome:
+def read_outcome(patient: PatientFolder, roles: Sequence[str], earlier: bool) -> PatientOutcome:
     try:
         inputs = read_keys(patient.result / "inputs.json", "files")
         require(
@@ -72,14 +71,14 @@ def read_outcome(patient: Patient, roles: Sequence[str], earlier: bool) -> Outco
             f"A file of '{patient.result}' is missing. Move that folder away to plan it again.",
         )
     except (SteadybeamError, OSError) as error:
-        return Outcome(patient.label, without_names(str(error), patient.folder, patient.label))
+        return PatientOutcome(patient.label, without_names(str(error), patient.folder, patient.label))
     metrics = {role: values for role, values in summary["metrics"].items() if role in (*roles, *RINGS)}
     met, status = summary["goals_met"] if summary["goals"] else None, summary["solver"]["status"]
-    return Outcome(patient.label, "", earlier, met, status, summary["spots"], summary["simulated"], metrics)
+    return PatientOutcome(patient.label, "", earlier, met, status, summary["spots"], summary["simulated"], metrics)
 
 
 def save_summaries(batch: Batch, out: Path) -> None:
-    """These follow from the patients' results alone, so each run replaces them."""
+    """Writes the batch's table and page. They follow from the patients' results alone, so each run replaces them."""
     keys = dict.fromkeys(
         (role, statistic, over)
         for outcome in batch.outcomes
@@ -88,7 +87,7 @@ def save_summaries(batch: Batch, out: Path) -> None:
         for over in values
     )
 
-    def doses(outcome: Outcome) -> list[float | None]:
+    def doses(outcome: PatientOutcome) -> list[float | None]:
         return [outcome.metrics.get(role, {}).get(statistic, {}).get(over) for role, statistic, over in keys]
 
     header = ["patient", "status", "error", "solver", "spots", "simulated", "machine", "calibration"]

@@ -8,7 +8,7 @@ Metrics = Mapping[str, Mapping[str, Mapping[str, float]]]  # Gy(RBE) by role, st
 
 
 @frozen
-class Outcome:
+class PatientOutcome:
     """One patient's."""
 
     label: str
@@ -27,10 +27,10 @@ class Outcome:
 
 @frozen
 class Batch:
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[PatientOutcome, ...]
     facts: Mapping[str, str]  # what all patients share
     notes: tuple[str, ...] = ()
 
     @property
-    def failed(self) -> tuple[Outcome, ...]:
+    def failed(self) -> tuple[PatientOutcome, ...]:
         return tuple(outcome for outcome in self.outcomes if outcome.error)

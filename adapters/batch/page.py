@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from steadybeam.adapters.batch.outcomes import Batch, Outcome
+from steadybeam.adapters.batch.outcomes import Batch, PatientOutcome
 from steadybeam.adapters.report.page import COLOURS, new_figure, render
 
-# A role, a statistic, and which end of its scenarios is the worst.
 HEADLINES = {
-    "CTV D98": ("ctv", "D98", "min"),
-    "CTV D2": ("ctv", "D2", "max"),
-    "Bladder D10": ("bladder", "D10", "max"),
-    "Rectum D10": ("rectum", "D10", "max"),
-    "Inner ring mean": ("ring_0_10", "mean", "max"),
-    "Outer ring mean": ("ring_10_20", "mean", "max"),
+    "CTV D98": ("ctv", "D98"),
+    "CTV D2": ("ctv", "D2"),
+    "Bladder D10": ("bladder", "D10"),
+    "Rectum D10": ("rectum", "D10"),
+    "Inner ring mean": ("ring_0_10", "mean"),
+    "Outer ring mean": ("ring_10_20", "mean"),
 }
 CAPTION = "Gy(RBE) for the course, in each statistic's worst scenario"
 
@@ -41,27 +40,20 @@ def verdict(batch: Batch) -> str:
 
 def batch_page(batch: Batch) -> str:
     state = "fail" if batch.failed else "warn" if _missed(batch) else "pass"
-    return render(
-        __package__,
-        "batch.jinja",
-        title="Batch of proton plans",
-        batch=batch,
-        state=state,
-        verdict=verdict(batch),
-        table=(*batch_table(batch), CAPTION),
-        figure=_box_plot(batch) if _present(batch) else None,
-    )
+    table, figure = (*batch_table(batch), CAPTION), _box_plot(batch) if _present(batch) else None
+    shown = {"batch": batch, "state": state, "verdict": verdict(batch), "table": table, "figure": figure}
+    return render(__package__, "batch.jinja", title="Batch of proton plans", **shown)
 
 
 def _missed(batch: Batch) -> int:
     return sum(outcome.goals_met is False for outcome in batch.outcomes)
 
 
-def _gy(outcome: Outcome, name: str) -> tuple[float, float] | None:
+def _gy(outcome: PatientOutcome, name: str) -> tuple[float, float] | None:
     """Nominal, and in the worst scenario."""
-    role, statistic, worst = HEADLINES[name]
+    role, statistic = HEADLINES[name]
     values = outcome.metrics.get(role, {}).get(statistic)
-    return (values["nominal"], values[worst]) if values else None
+    return (values["nominal"], values["min" if statistic == "D98" else "max"]) if values else None
 
 
 def _spread(batch: Batch, name: str) -> Any:

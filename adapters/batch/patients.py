@@ -6,13 +6,14 @@ from difflib import get_close_matches
 from pathlib import Path
 from unicodedata import normalize
 
-from steadybeam.adapters.disk.records import digest
+from steadybeam.adapters.disk.resumable import digest
 from steadybeam.adapters.files.tables import read_table
 from steadybeam.core.contracts.config import Settings, merge
 from steadybeam.core.errors import SteadybeamError, require, unknown
 from steadybeam.core.values.scene import BODY, TARGET
 
 PatientRois = Mapping[str, Mapping[str, str | Sequence[str]]]  # by patient, then role
+RoiSource = PatientRois | Path | str | None  # or a table of them
 
 STATE = "batch.json"  # marks a folder of results
 MAX_PATIENTS = 100_000
@@ -21,7 +22,7 @@ HEADINGS = {"patient": ("folder", "case"), TARGET: ("target",), BODY: ("body",)}
 
 
 def patient_settings(
-    folder: Path, out: Path, settings: Settings, rois: PatientRois | Path | str | None, roles: Sequence[str]
+    folder: Path, out: Path, settings: Settings, rois: RoiSource, roles: Sequence[str]
 ) -> dict[Path, Settings]:
     """Each patient's folder, with the settings and that patient's own ROI names, from a table or a mapping."""
     folders = _find_patients(folder.resolve(), out)

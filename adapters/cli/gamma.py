@@ -2,12 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from steadybeam.adapters.cli.common import Threads
+from steadybeam.adapters.cli.options import Json, Threads
 from steadybeam.adapters.disk.output import check_free
 from steadybeam.core.errors import require
 
@@ -30,7 +30,7 @@ def gamma(
     scale: Annotated[float | None, Option(help="Multiplies the evaluated dose.")] = None,
     same_frame: Annotated[bool, Option("--same-frame", help="Accept different frames of reference.")] = False,
     map_file: Annotated[Path | None, Option("--map", help="A new .dcm or .png file for the gamma map.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
     threads: Threads = None,
 ) -> None:
     """Compare two RT Doses by the gamma index."""
@@ -50,21 +50,9 @@ def gamma(
             f"'{case}' is in another frame of reference than the reference dose. Give the dose's own case.",
         )
         region = find(patient.rois, roi)
-    comparison = api.gamma(
-        stored,
-        evaluated,
-        dose_percent=dose_percent,
-        distance_mm=distance_mm,
-        cutoff_percent=cutoff_percent,
-        local=local,
-        normalisation_gy=normalisation_gy,
-        roi=region,
-        rbe=rbe,
-        fractions=fractions,
-        scale=scale,
-        same_frame=same_frame,
-        threads=threads,
-    )
+    given: dict[str, Any] = {"dose_percent": dose_percent, "distance_mm": distance_mm, "cutoff_percent": cutoff_percent}
+    given |= {"local": local, "normalisation_gy": normalisation_gy, "rbe": rbe, "fractions": fractions, "scale": scale}
+    comparison = api.gamma(stored, evaluated, roi=region, same_frame=same_frame, threads=threads, **given)
     if map_file:
         api.save_map(comparison, map_file)
     if as_json:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from steadybeam.adapters.cli.common import print_table
+from steadybeam.adapters.cli.terminal import print_table
 
 app = typer.Typer()
 Facts = dict[str, Any]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from steadybeam.adapters.cli.common import Out, Threads, print_table, progress_bars
+from steadybeam.adapters.cli.options import Out, Threads
+from steadybeam.adapters.cli.terminal import print_table, progress_bars
+from steadybeam.adapters.disk.output import check_free
 from steadybeam.core.errors import SteadybeamError
 
 if TYPE_CHECKING:
@@ -26,7 +28,6 @@ def import_(
 ) -> None:
     """Convert to steadybeam's format, with the name, energies, MU limits, snout and spot tune of the clinic's plans."""
     from steadybeam.adapters.api.machine import import_machine
-    from steadybeam.adapters.disk.output import check_free
     from steadybeam.adapters.files.machines import save_machine
 
     check_free(out, file=True)
@@ -76,22 +77,13 @@ def fit(
     from steadybeam.adapters.api.machine import fit_machine
     from steadybeam.adapters.commissioning.files import read_measurements, save_commissioning
     from steadybeam.adapters.commissioning.page import residual_tables, verdict
-    from steadybeam.adapters.disk.output import check_free
 
     check_free(out)
     measured = read_measurements(depth_doses, spot_sizes, dose_per_mu, chamber_radius, surface)
+    geometry: dict[str, Any] = {"name": name, "nozzle_mm": nozzle, "sad_mm": sad}
+    geometry["range_shifters"] = [_shifter(pair) for pair in range_shifter or ()]
     with progress_bars() as progress:
-        result = fit_machine(
-            measured,
-            name=name,
-            nozzle_mm=nozzle,
-            sad_mm=sad,
-            range_shifters=[_shifter(pair) for pair in range_shifter or ()],
-            engine=engine,
-            protons=protons,
-            threads=threads,
-            progress=progress,
-        )
+        result = fit_machine(measured, engine=engine, protons=protons, threads=threads, progress=progress, **geometry)
     save_commissioning(result, out)
     for title, table in residual_tables(result).items():
         print_table(*table, title=title)

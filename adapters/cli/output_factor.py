@@ -1,14 +1,18 @@
 """`steadybeam of`: output factors and the second check of monitor units."""
 
 import json
+from datetime import datetime
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from attrs import asdict
 
-from steadybeam.adapters.cli.common import Assignments, print_table, progress_bars, settings
+from steadybeam.adapters.cli.options import Assignments, Options
+from steadybeam.adapters.cli.terminal import print_table, progress_bars
 from steadybeam.adapters.disk.output import check_free, new_file, new_folder
+from steadybeam.core.errors import require
 from steadybeam.core.values.reading import Reading
 
 app = typer.Typer(help="Output factors, and a second check of monitor units.", no_args_is_help=True)
@@ -61,18 +65,10 @@ def fit(
     from steadybeam.core.output_factors.model import describe
 
     check_free(out, file=True)
-    table, options = api.read_measurements(data, _warn), settings(None, assignments)
+    table, options = api.read_measurements(data, _warn), Options(assignments=assignments).settings()
     with progress_bars() as progress:
-        fitted = api.fit(
-            table,
-            model,
-            options,
-            pool=pool,
-            keep_suspects=keep_suspects,
-            validate=validate,
-            seed=seed,
-            progress=progress,
-        )
+        screening: dict[str, Any] = {"pool": pool, "keep_suspects": keep_suspects}
+        fitted = api.fit(table, model, options, validate=validate, seed=seed, progress=progress, **screening)
     api.save(fitted, out)
     if as_json:
         return typer.echo(json.dumps(rows.model_summary(fitted) | {"columns": asdict(table.reading)}, indent=2))
@@ -109,8 +105,7 @@ def predict(
     """Predict output factors with 95 % intervals, and MU for a dose."""
     from steadybeam.adapters.api import output_factor as api
     from steadybeam.adapters.output_factors import tables
-    from steadybeam.adapters.output_factors.mu_columns import PREDICTED_MU
-    from steadybeam.core.errors import require
+    from steadybeam.adapters.output_factors.headings import PREDICTED_MU
 
     check_free(out, file=True)
     fitted, table = api.load(model), tables.read_fields(fields)
@@ -201,9 +196,6 @@ def check(
     ] = 3,
 ) -> None:
     """Check one patient's MU. Exit code 0: passed; 1: not passed; 2: bad input."""
-    from datetime import datetime
-    from hashlib import sha256
-
     from steadybeam.adapters.api import output_factor as api
     from steadybeam.adapters.output_factors import rows
     from steadybeam.adapters.output_factors.check_page import check_page

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,148 +10,99 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from steadybeam.adapters.cli import STARTED
-from steadybeam.adapters.cli.common import (
-    Assignments,
-    CalibrationOption,
-    CaseDir,
-    ConfigFile,
-    Fractions,
-    Gray,
-    MachineOption,
-    Out,
-    Preset,
-    Rois,
-    Threads,
-    print_table,
-    progress_bars,
-    settings,
-)
-from steadybeam.adapters.cli.training import ModelOption, with_model
+from steadybeam.adapters.cli.options import COMMON, COURSE, CaseDir, Options, Out, takes
+from steadybeam.adapters.cli.terminal import print_table, progress_bars
 from steadybeam.adapters.disk.output import check_free
+from steadybeam.core.compute import Clock
 from steadybeam.core.errors import require
 
 if TYPE_CHECKING:
     from steadybeam.adapters.api.planning import Context
+    from steadybeam.core.contracts.config import Config
     from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
+    from steadybeam.core.values.case import Case
 
 app = typer.Typer()
 PlanFile = Annotated[list[Path], typer.Option("--plan", metavar="FILE", help="An RT Ion Plan.")]
-Engine = Annotated[str | None, typer.Option(help="By default mc-lite.")]
-Protons = Annotated[float | None, typer.Option(metavar="N", help="Primaries to run, in place of an uncertainty.")]
 SHOWN = {"ctv": ("D98", "D50", "D2"), "bladder": ("D10",), "rectum": ("D10",), "external": ("D0.03cc",)}
 
 
 @app.command()
-def demo(out: Out, preset: Preset = None, threads: Threads = None, assignments: Assignments = None) -> None:
+@takes("preset", "threads", "assignments")
+def demo(options: Options, out: Out) -> None:
     """Plan a simulated patient, and save the patient too."""
-    chosen = settings(None, assignments, preset=preset, threads=threads)
-    with _working(out, chosen) as context:
+    with working(options, out) as (chosen, context):
         from steadybeam.adapters.api import planning
         from steadybeam.adapters.files.results import save_plan
 
         result = planning.plan(planning.simulated_case(), chosen, **context)
-        save_plan(result, out, with_case=True)
-    _show(result, out)
+        summary = save_plan(result, out, with_case=True)
+    _show(result, summary, out)
 
 
 @app.command()
+@takes(*COURSE, "model", *COMMON)
 def plan(
+    options: Options,
     case_dir: CaseDir,
     out: Out,
-    preset: Preset = None,
-    prescription: Gray = None,
-    fractions: Fractions = None,
-    rois: Rois = None,
-    model: ModelOption = None,
     reference: Annotated[
         Path | None, typer.Option(help="Doses to mimic: an RT Dose, or a folder of them with a scenarios.csv.")
     ] = None,
-    machine: MachineOption = None,
-    calibration: CalibrationOption = None,
-    threads: Threads = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
 ) -> None:
     """Make a robust plan from a CT and its contours."""
-    course = {"dose_gy": prescription, "fractions": fractions}
-    chosen = settings(config, assignments, rois, preset=preset, threads=threads, prescription=course)
-    require(not (model and reference), "--reference takes the place of the networks, so leave out --model.")
-    chosen = with_model(model, chosen)
-    with _working(out, chosen, machine, calibration) as context:
+    require(not (options.model and reference), "--reference takes the place of the networks, so leave out --model.")
+    with working(options, out) as (chosen, context):
         from steadybeam.adapters.api import planning
         from steadybeam.adapters.dicom import read_case
         from steadybeam.adapters.files.results import save_plan
         from steadybeam.adapters.training.reference import read_reference
 
-        case, made = read_case(case_dir), planning.make_job(chosen, **context).config
-        require(made.mimic or not model, f"Preset '{made.preset}' mimics nothing, so it cannot use --model.")
+        case, made = read_case(case_dir), planning.make_config(chosen, context["registry"])
+        require(made.mimic or not options.model, f"Preset '{made.preset}' mimics nothing, so it cannot use --model.")
         doses = read_reference(reference, made, case) if reference else None
         result = planning.plan(case, chosen, reference=doses, **context)
-        save_plan(result, out)
-    _show(result, out)
+        summary = save_plan(result, out)
+    _show(result, summary, out)
 
 
 @app.command()
+@takes("engine", "protons", *COMMON)
 def dose(
+    options: Options,
     case_dir: CaseDir,
     plan_file: PlanFile,
     out: Out,
-    engine: Engine = None,
     grid: Annotated[str | None, typer.Option(metavar="MM|ct", help="The dose voxel; by default 2.5 mm.")] = None,
-    protons: Protons = None,
     per_beam: Annotated[bool, typer.Option("--per-beam", help="Also write each beam's dose.")] = False,
-    rois: Rois = None,
-    machine: MachineOption = None,
-    calibration: CalibrationOption = None,
-    threads: Threads = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
 ) -> None:
     """Recompute the dose and LET of an RT Ion Plan."""
-    assignments = [f"grid_mm={grid.lower()}"] + (assignments or []) if grid else assignments
-    chosen = settings(config, assignments, rois, engine=engine, threads=threads, accuracy={"protons": protons})
-    with _working(out, chosen, machine, calibration) as context:
+    from steadybeam.core.contracts.config import parse_assignment
+
+    with working(options, out, **(parse_assignment(f"grid_mm={grid.lower()}") if grid else {})) as (chosen, context):
         from steadybeam.adapters.api import planning
         from steadybeam.adapters.dicom import read_case, read_plan
         from steadybeam.adapters.files.results import save_dose
 
         given = read_plan(_only(plan_file))
         result = planning.dose(read_case(case_dir), given, chosen, per_beam=per_beam, **context)
-        save_dose(result, out)
-    _show(result, out)
+        summary = save_dose(result, out)
+    _show(result, summary, out)
 
 
 @app.command()
-def evaluate(
-    case_dir: CaseDir,
-    plan_file: PlanFile,
-    out: Out,
-    preset: Preset = None,
-    prescription: Gray = None,
-    fractions: Fractions = None,
-    engine: Engine = None,
-    protons: Protons = None,
-    rois: Rois = None,
-    machine: MachineOption = None,
-    calibration: CalibrationOption = None,
-    threads: Threads = None,
-    config: ConfigFile = None,
-    assignments: Assignments = None,
-) -> None:
+@takes(*COURSE, "engine", "protons", *COMMON)
+def evaluate(options: Options, case_dir: CaseDir, plan_file: PlanFile, out: Out) -> None:
     """Report on an RT Ion Plan in every scenario."""
-    course, accuracy = {"dose_gy": prescription, "fractions": fractions}, {"protons": protons}
-    chosen = settings(
-        config, assignments, rois, preset=preset, engine=engine, threads=threads, prescription=course, accuracy=accuracy
-    )
-    with _working(out, chosen, machine, calibration) as context:
+    with working(options, out) as (chosen, context):
         from steadybeam.adapters.api import planning
         from steadybeam.adapters.dicom import read_case, read_plan
         from steadybeam.adapters.files.results import save_plan
 
         given = read_plan(_only(plan_file))
         result = planning.evaluate(read_case(case_dir), given, chosen, **context)
-        save_plan(result, out)
-    _show(result, out)
+        summary = save_plan(result, out)
+    _show(result, summary, out)
 
 
 def _only(plans: list[Path]) -> Path:
@@ -160,58 +111,42 @@ def _only(plans: list[Path]) -> Path:
 
 
 @contextmanager
-def _working(
-    out: Path, chosen: dict[str, Any], machine: str | None = None, calibration: str | None = None
-) -> Iterator[Context]:
-    """Checks what can be checked before a patient is read, and shows progress."""
+def working(options: Options, out: Path, **flags: Any) -> Iterator[tuple[dict[str, Any], Context]]:
+    """The settings and keywords of a job on a patient, checked before the patient is read. It shows progress."""
+    chosen, machine, calibration = options.settings(**flags), options.machine, options.calibration
     check_free(out)
     from steadybeam.adapters.api.planning import make_job
-    from steadybeam.core.evaluation.clock import Clock
 
     job = make_job(chosen, machine=machine, calibration=calibration, clock=Clock(STARTED))
     job.clock.switch("read")
     with progress_bars() as progress:
-        yield {
-            "machine": job.machine if machine else None,
-            "calibration": job.calibration if calibration else None,
-            "registry": job.registry,
-            "progress": progress,
-            "clock": job.clock,
-        }
+        context: Context = {"registry": job.registry, "progress": progress, "clock": job.clock}
+        yield chosen, context | {"machine": machine and job.machine, "calibration": calibration and job.calibration}
 
 
-def _show(result: PlanResult | DoseResult, out: Path) -> None:
-    from steadybeam.adapters.files.summary import summarise
+def print_notes(case: Case, config: Config, notes: Iterable[str]) -> None:
     from steadybeam.core.patient.roles import choices
 
-    summary = summarise(result)
+    typer.echo("\n".join([choices(case.rois, config), *(f"Note: {note}" for note in notes)]))
+
+
+def _show(result: PlanResult | DoseResult, summary: dict[str, Any], out: Path) -> None:
     metrics, evaluation, goals = summary["metrics"], summary["evaluation"], summary.get("goals")
     columns = ("nominal", "min", "max") if evaluation["scenarios"] > 1 else ("nominal",)
     shown = SHOWN if "ctv" in metrics else dict.fromkeys(metrics, ("mean",))
-    print_table(
-        ("Gy(RBE)", "", *columns),
-        (
-            (label, name, *(f"{metrics[label][name][column]:.1f}" for column in columns))
-            for label, names in shown.items()
-            for name in names
-            if label in metrics
-        ),
-    )
-    typer.echo(choices(result.scene.case.rois, result.job.config))
+    listed = [(label, name) for label, names in shown.items() for name in names if label in metrics]
+    figures = ((label, name, *(f"{metrics[label][name][end]:.1f}" for end in columns)) for label, name in listed)
+    print_table(("Gy(RBE)", "", *columns), figures)
     if goals:
         rows = ((g["goal"], f"{g['value']:.1f} {g['unit']}", "met" if g["met"] else "MISSED") for g in goals)
         print_table(("Goal", "Worst", ""), rows)
-    noise = (
-        f"to {evaluation['uncertainty_percent']:.2f} % a voxel"
-        if evaluation["protons"]
-        else "with no Monte Carlo check"
-    )
+    percent = evaluation["uncertainty_percent"]
+    noise = f"to {percent:.2f} % a voxel" if evaluation["protons"] else "with no Monte Carlo check"
     typer.echo(
         f"{summary['spots']} spots in {summary['layers']} layers, about {summary['delivery_time_s']:.0f} s to deliver. "
         f"Dose by {evaluation['engine']} in {evaluation['scenarios']} scenario(s), {noise}."
     )
     if solver := summary.get("solver"):
         typer.echo(f"Solver {solver['name']}: {solver['status']}, after {solver['iterations']} iterations.")
-    for note in result.notes:
-        typer.echo(f"Note: {note}")
+    print_notes(result.scene.case, result.job.config, result.notes)
     typer.echo(f"Wrote '{out}' in {summary['timings_s']['total']:.0f} s. {summary['notice']}")

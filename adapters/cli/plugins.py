@@ -10,14 +10,15 @@ from textwrap import fill
 from typing import Annotated, Any
 
 import typer
+from attrs import asdict, astuple
 
-from steadybeam.adapters.cli.common import print_table, settings
+from steadybeam.adapters.cli.options import Json, Options
+from steadybeam.adapters.cli.terminal import print_table
 from steadybeam.core.errors import require
 
 # Typer loads pydantic, a quarter of the listing's time, to read a `--help` that has no default.
 app = typer.Typer(context_settings={"default_map": {"help": False}})
 Name = Annotated[str, typer.Argument(help="The component's name, as a config gives it.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 FAMILIES = "engine, predictor, loss, cost, solver, constraint, preset or simulator"
 
 
@@ -62,12 +63,10 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Test that a component keeps its protocol's promises. The exit code is 1 if it does not."""
-    from attrs import asdict, astuple
-
     from steadybeam.adapters.api.plugins import check_plugin
 
     with redirect_stdout(sys.stderr):
-        outcomes = check_plugin(name, settings(None, options), family=family)
+        outcomes = check_plugin(name, Options(assignments=options).settings(), family=family)
     counts = Counter(outcome.status for outcome in outcomes)
     if as_json:
         typer.echo(json.dumps([asdict(outcome) for outcome in outcomes], indent=1))

@@ -1,7 +1,5 @@
 """`cohort`, `train`, `predict` and `reproduce`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -9,53 +7,38 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from attrs import evolve
 
-from steadybeam.adapters.cli import common
+from steadybeam.adapters.cli.options import CLUSTER, COMMON, COURSE, SETTINGS, CaseDir, Options, Out, Resumed, takes
+from steadybeam.adapters.cli.planning import print_notes, working
+from steadybeam.adapters.cli.terminal import print_table, progress_bars
 from steadybeam.adapters.disk.output import check_free
+from steadybeam.core.compute import thread_count
 from steadybeam.core.errors import require
 
 app = typer.Typer()
-Resumed = Annotated[Path, typer.Option(help="A new folder, or that of an earlier run to complete.")]
-ModelOption = Annotated[Path | None, typer.Option(help="A folder that `train` wrote; by default the shipped networks.")]
 
 
 @app.command()
+@takes(*CLUSTER, *COMMON)
 def cohort(
+    options: Options,
     out: Resumed,
     folder: Annotated[Path | None, typer.Argument(help="Holds a folder for each patient.")] = None,
     simulate: Annotated[int | None, typer.Option(metavar="N", help="Simulate this many patients instead.")] = None,
-    roi: common.Rois = None,
-    patient_rois: Annotated[Path | None, typer.Option(help="A table of each patient's own ROI names.")] = None,
     organs: Annotated[str, typer.Option(help="A patient who lacks one of these is left out.")] = "bladder,rectum",
     spread: Annotated[float, typer.Option(help="Training scenarios vary in size by up to this share.")] = 0.5,
     engine: Annotated[str | None, typer.Option(help="By default pencil-beam.")] = None,
-    machine: common.MachineOption = None,
-    calibration: common.CalibrationOption = None,
-    scheduler: common.Scheduler = None,
-    workers: common.Workers = None,
-    threads: common.Threads = None,
-    config: common.ConfigFile = None,
-    assignments: common.Assignments = None,
 ) -> None:
     """Build a training set: each patient's plan, or one made here, in every scenario."""
     require((folder is None) != (simulate is None), "Give either a folder of patients or --simulate N.")
     from steadybeam.adapters.api import training
     from steadybeam.core.values.cohort import SPLITS
 
-    with common.progress_bars() as progress:
-        built = training.cohort(
-            folder or simulate or 0,
-            out,
-            common.settings(config, assignments, roi, engine=engine, threads=threads),
-            rois=patient_rois,
-            organs=organs.lower().replace(",", " ").split(),
-            spread=spread,
-            scheduler=scheduler,
-            workers=workers,
-            machine=machine,
-            calibration=calibration,
-            progress=progress,
-        )
+    chosen, needed = options.settings(engine=engine), organs.lower().replace(",", " ").split()
+    with progress_bars() as progress:
+        patients = folder or simulate or 0
+        built = training.cohort(patients, out, chosen, organs=needed, spread=spread, progress=progress, **options.many)
     for name, why in built.left_out.items():
         typer.echo(f"Left out {name}: {why}")
     splits = ", ".join(f"{built.counts.get(split, 0)} for {split}" for split in SPLITS)
@@ -66,31 +49,30 @@ def cohort(
 
 
 @app.command()
+@takes("model", *SETTINGS)
 def train(
+    options: Options,
     cohort_dir: Annotated[Path, typer.Argument(help="A folder that `cohort` wrote.")],
     out: Resumed,
-    fine_tune: Annotated[bool, typer.Option("--fine-tune", help="Start from the shipped networks.")] = False,
-    model: Annotated[Path | None, typer.Option(help="Fine-tune the networks in this folder.")] = None,
+    fine_tune: Annotated[
+        bool, typer.Option("--fine-tune", help="Start from the shipped networks, as --model does from its own.")
+    ] = False,
     only: Annotated[str | None, typer.Option(metavar="nominal|scenario", help="Train one of the two.")] = None,
     epochs: Annotated[int | None, typer.Option(help="For each network; by default 40.")] = None,
     preset: Annotated[str | None, typer.Option(help="`paper` trains the published form.")] = None,
-    threads: common.Threads = None,
-    config: common.ConfigFile = None,
-    assignments: common.Assignments = None,
 ) -> None:
     """Train or fine-tune the two networks. Runs under torchrun too."""
     from steadybeam.adapters.api import training
     from steadybeam.adapters.training.cohort_folder import read_cohort
-    from steadybeam.core.compute import thread_count
     from steadybeam.core.contracts.protocols import silent
     from steadybeam.core.prediction.train import KINDS, SCORES
 
-    both = {"epochs": epochs, "fine_tune": fine_tune or bool(model) or None}
+    both = {"epochs": epochs, "fine_tune": fine_tune or bool(options.model) or None}
     flags: dict[str, Any] = {f"{kind}_predictor": both for kind in KINDS}
     share = max(thread_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
-    chosen = with_model(model, common.settings(config, assignments, preset=preset, threads=threads, **flags))
+    chosen = options.settings(preset=preset, **flags)
     examples = read_cohort(cohort_dir)
-    with _process_group() as leader, common.progress_bars() if leader else nullcontext(silent) as progress:
+    with _process_group() as leader, progress_bars() if leader else nullcontext(silent) as progress:
         kinds = [only.lower()] if only else KINDS
         done = training.train(
             examples, {"threads": share} | chosen, kinds=kinds, out=out, leader=leader, progress=progress
@@ -98,61 +80,38 @@ def train(
     if leader:
         if done.scores:
             rows = ((SCORES[key], f"{value:.2f}") for key, value in done.scores.items())
-            common.print_table((f"On {len(examples.test)} test cases", "% of the prescription"), rows)
+            print_table((f"On {len(examples.test)} test cases", "% of the prescription"), rows)
         typer.echo(f"Wrote '{out}'. Plan with --model '{out}'; the learning curves are in its report.html.")
 
 
 @app.command()
-def predict(
-    case_dir: common.CaseDir,
-    out: common.Out,
-    model: ModelOption = None,
-    preset: common.Preset = None,
-    prescription: common.Gray = None,
-    fractions: common.Fractions = None,
-    rois: common.Rois = None,
-    machine: common.MachineOption = None,
-    calibration: common.CalibrationOption = None,
-    threads: common.Threads = None,
-    config: common.ConfigFile = None,
-    assignments: common.Assignments = None,
-) -> None:
+@takes(*COURSE, "model", *COMMON)
+def predict(options: Options, case_dir: CaseDir, out: Out) -> None:
     """Write the predicted dose of every scenario as RT Dose."""
-    check_free(out)
-    from steadybeam.adapters.api import planning, training
-    from steadybeam.adapters.dicom import read_case
-    from steadybeam.adapters.training.reference import save_prediction
-    from steadybeam.core.patient.roles import choices
+    with working(options, out) as (chosen, context):
+        from steadybeam.adapters.api import planning, training
+        from steadybeam.adapters.dicom import read_case
+        from steadybeam.adapters.training.reference import save_prediction
 
-    course = {"dose_gy": prescription, "fractions": fractions}
-    chosen = common.settings(config, assignments, rois, preset=preset, threads=threads, prescription=course)
-    chosen, case = with_model(model, chosen), read_case(case_dir)
-    with common.progress_bars() as progress:
-        prediction = training.predict(case, chosen, machine=machine, calibration=calibration, progress=progress)
+        prediction = training.predict(case := read_case(case_dir), chosen, **context)
     save_prediction(prediction, case, out)
-    typer.echo(choices(case.rois, planning.make_job(chosen).config))
-    for note in prediction.notes:
-        typer.echo(f"Note: {note}")
+    print_notes(case, planning.make_config(chosen, context["registry"]), prediction.notes)
     count = len(prediction.doses.scenarios)
     typer.echo(f"Wrote {count} doses to '{out}', predicted by {prediction.source}. No plan delivers them.")
 
 
 @app.command()
+@takes("model", "engine", *SETTINGS)
 def reproduce(
-    out: common.Out,
+    options: Options,
+    out: Out,
     quick: Annotated[bool, typer.Option("--quick", help="One small patient and few iterations, as a check.")] = False,
     patients: Annotated[int | None, typer.Option(help="Test patients; by default 10.")] = None,
     training_patients: Annotated[int | None, typer.Option(help="For the search; by default 37.")] = None,
-    model: ModelOption = None,
     preset: Annotated[str | None, typer.Option(help="Of the automatic plans; by default `paper`.")] = None,
-    engine: Annotated[str | None, typer.Option(help="By default mc-lite.")] = None,
-    threads: common.Threads = None,
-    config: common.ConfigFile = None,
-    assignments: common.Assignments = None,
 ) -> None:
     """Run the published experiment on simulated patients, and set the results beside the paper's."""
     check_free(out)
-    from attrs import evolve
 
     from steadybeam.adapters.api import training
     from steadybeam.adapters.training.experiment import QUICK, Size
@@ -160,19 +119,12 @@ def reproduce(
 
     counts: dict[str, Any] = {"test": patients, "training": training_patients}
     size = evolve(QUICK if quick else Size(), **{key: count for key, count in counts.items() if count is not None})
-    chosen = with_model(model, common.settings(config, assignments, preset=preset, engine=engine, threads=threads))
-    with common.progress_bars() as progress:
+    chosen = options.settings(preset=preset)
+    with progress_bars() as progress:
         result = training.reproduce(chosen, quick=quick, size=size, progress=progress)
     save_reproduction(result, out)
-    common.print_table(*comparison(result), title=CAPTION)
+    print_table(*comparison(result), title=CAPTION)
     typer.echo(f"Wrote '{out}'; see its report.html. Our patients are simulated, and the paper's were real.")
-
-
-def with_model(model: Path | None, chosen: dict[str, Any]) -> dict[str, Any]:
-    from steadybeam.adapters.training.model_folder import model_settings
-    from steadybeam.core.contracts.config import merge
-
-    return merge(model_settings(model), chosen) if model else chosen
 
 
 @contextmanager

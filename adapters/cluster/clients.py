@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
+from unittest.mock import patch
 
 from steadybeam.core.compute import thread_count
 from steadybeam.core.errors import SteadybeamError, require
@@ -62,11 +63,8 @@ def _local_cluster(workers: int) -> Iterator[Any]:
     import dask
     from distributed import LocalCluster
 
-    # The nanny sets its workers' environment in this process, and would leave it so.
-    environment = {name: os.environ.get(name) for name in dask.config.get("distributed.nanny.pre-spawn-environ")}
-    environment["PYTHONHASHSEED"] = os.environ.get("PYTHONHASHSEED")
     with ExitStack() as stack:
-        stack.callback(_restore, environment)
+        stack.enter_context(patch.dict(os.environ))  # the nanny would leave its workers' environment in this process
         stack.enter_context(dask.config.set(LOCAL_CONFIG))
         try:
             cluster = LocalCluster(
@@ -85,11 +83,3 @@ def _local_cluster(workers: int) -> Iterator[Any]:
                 "'if __name__ == \"__main__\":'. Or run in one process with --workers 1."
             ) from error
         yield stack.enter_context(cluster)
-
-
-def _restore(environment: dict[str, str | None]) -> None:
-    for name, value in environment.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

@@ -14,8 +14,7 @@ from steadybeam.adapters.disk.output import new_folder
 from steadybeam.adapters.files.machines import save_machine
 from steadybeam.adapters.files.table_cells import is_number
 from steadybeam.adapters.files.tables import Table, read_table
-from steadybeam.core.commissioning.fit import TOLERANCES, Commissioning
-from steadybeam.core.commissioning.measurement_checks import check_measurements
+from steadybeam.core.commissioning.fit import TOLERANCES, Commissioning, check_measurements
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.measurements import DepthDose, Measurements, Output, SpotSizes

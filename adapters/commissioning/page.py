@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from steadybeam.adapters.report.page import new_figure, render
+from steadybeam.core.commissioning.fit import TOLERANCES, Commissioning
 from steadybeam.core.physics import water
 from steadybeam.core.values.machine import Machine
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from steadybeam.core.commissioning.fit import Commissioning
 
 Table = tuple[list[str], list[list[str]]]
 
@@ -85,9 +85,6 @@ def verdict(result: Commissioning) -> str:
 
 
 def commissioning_page(result: Commissioning) -> str:
-    from steadybeam.adapters.report.page import render
-    from steadybeam.core.commissioning.fit import TOLERANCES
-
     return render(
         __package__,
         "commissioning.jinja",
@@ -103,8 +100,6 @@ def commissioning_page(result: Commissioning) -> str:
 
 
 def _curves(result: Commissioning) -> tuple[Figure, str]:
-    from steadybeam.adapters.report.page import new_figure
-
     figure, (top, bottom) = new_figure(2, height_in=5, sharex=True, height_ratios=(2, 1))
     for residual in result.curves:
         curve, percent = residual.measured, 100 / residual.measured.dose.max()
@@ -117,8 +112,6 @@ def _curves(result: Commissioning) -> tuple[Figure, str]:
 
 
 def _spots(result: Commissioning) -> tuple[Figure, str]:
-    from steadybeam.adapters.report.page import new_figure
-
     figure, panels = new_figure(1, 2, sharey=True)
     for axis, panel in enumerate(panels):
         for residual in result.spots:
@@ -132,8 +125,6 @@ def _spots(result: Commissioning) -> tuple[Figure, str]:
 
 
 def _beam(machine: Machine) -> tuple[Figure, str]:
-    from steadybeam.adapters.report.page import new_figure
-
     figure, panels = new_figure(1, 3, height_in=2.6)
     trends = {
         "Mean - nominal (MeV)": machine.mean_mev - machine.nominal_mev,

@@ -11,15 +11,6 @@ from steadybeam.adapters.dicom.plan_export import write_plan
 add_jpeg_decoder()
 
 __all__ = [
-    "StoredDose",
-    "find_plans",
-    "read_case",
-    "read_delivery",
-    "read_dose",
-    "read_plan",
-    "read_stored_dose",
-    "write_case",
-    "write_dose",
-    "write_let",
-    "write_plan",
-]
+    "StoredDose", "find_plans", "read_case", "read_delivery", "read_dose", "read_plan", "read_stored_dose",
+    "write_case", "write_dose", "write_let", "write_plan",
+]  # fmt: skip

@@ -14,8 +14,7 @@ from steadybeam.adapters.dicom.datasets import File, blaming, items, number, pla
 from steadybeam.adapters.dicom.strays import strays
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.limits import check_size
-from steadybeam.core.patient.gaps import gap_notes
-from steadybeam.core.patient.stack import Plane, Stack
+from steadybeam.core.patient.stack import Plane, Stack, gap_notes
 from steadybeam.core.values.grid import Array, Volume
 
 AIR_HU = -1000

@@ -150,7 +150,7 @@ def open_all(paths: Iterable[Path], header_only: bool = False) -> Folder:
 
 
 def text(data: Dataset, keyword: str) -> str:
-    """Empty if absent. A backslash, which DICOM takes for a separator, is put back."""
+    """An element as text, empty if it is absent. A backslash, which DICOM takes for a separator, is put back."""
     raw = data.get_item(_tag(keyword), keep_deferred=True)
     if isinstance(raw, RawDataElement) and raw.value and dictionary_VR(raw.tag) in ("CS", "UI"):
         return str(raw.value, "latin-1").rstrip(" \0").strip()  # no character set applies, and this is much quicker

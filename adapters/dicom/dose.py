@@ -83,17 +83,11 @@ def read_stored_dose(path: Path) -> StoredDose:
         stored = pixel_array(data).reshape(len(planes), *planes[0].shape)
         volume = stack.assemble((stored[index] * scaling).astype(np.float32) for (index,) in stack.members)
         plan = next((text(item, "ReferencedSOPInstanceUID") for item in items(data, "ReferencedRTPlanSequence")), "")
-        return StoredDose(
-            volume,
-            text(data, "DoseUnits").upper(),
-            text(data, "DoseType").upper(),
-            text(data, "DoseSummationType").upper(),
-            text(data, "FrameOfReferenceUID"),
-            plan,
-            text(data, "DoseComment"),
-            identity_of(data, ""),
-            is_simulated(data),
+        units, kind, summed = (
+            text(data, keyword).upper() for keyword in ("DoseUnits", "DoseType", "DoseSummationType")
         )
+        frame, comment = text(data, "FrameOfReferenceUID"), text(data, "DoseComment")
+        return StoredDose(volume, units, kind, summed, frame, plan, comment, identity_of(data, ""), is_simulated(data))
 
 
 def read_dose(path: Path) -> Dose:

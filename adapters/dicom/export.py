@@ -45,7 +45,7 @@ def _numeric(keyword: str, values: ArrayLike) -> RawDataElement:
 
 
 def dataset(**elements: Any) -> Dataset:
-    """None is an element with no value."""
+    """A data set from keywords. None makes an element with no value."""
     made = Dataset()
     for keyword, value in elements.items():
         representation = "OW" if keyword == "PixelData" else dictionary_VR(keyword)
@@ -114,7 +114,7 @@ def save(path: Path, elements: Mapping[str, Any]) -> None:
 
 
 def store(path: Path, data: Dataset) -> None:
-    """In implicit VR, which every system reads and in which a layer or a contour may exceed 64 kB."""
+    """Writes a file in implicit VR, which every system reads and in which a layer or a contour may exceed 64 kB."""
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
     with warnings.catch_warnings(action="ignore"):  # they would quote the patient's data

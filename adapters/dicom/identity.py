@@ -14,19 +14,9 @@ from steadybeam.core.values.grid import Volume
 
 SIMULATED = "Simulated by steadybeam"  # in PatientComments
 STRUCTURE_SET = "structure_set_uid"  # the one key of an identity that is not a DICOM keyword
-ALWAYS = (
-    "PatientName",
-    "PatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "StudyInstanceUID",
-    "StudyDate",
-    "StudyTime",
-    "StudyID",
-    "AccessionNumber",
-    "ReferringPhysicianName",
-    "PositionReferenceIndicator",
-)
+PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex")
+STUDY = ("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName")
+ALWAYS = (*PATIENT, *STUDY, "PositionReferenceIndicator")
 IF_STATED = ("IssuerOfPatientID", "StudyDescription")
 
 
@@ -39,7 +29,7 @@ def is_simulated(data: Dataset) -> bool:
 
 
 def derived_uid(*sources: object) -> str:
-    """The same for the same sources, so that separate exports agree with no state between them."""
+    """A UID that is the same for the same sources, so that separate exports agree with no state between them."""
     digest = sha256()
     for source in sources:
         if isinstance(source, Volume):

@@ -16,7 +16,7 @@ START_OF_SCAN, END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 
 
 def add_jpeg_decoder() -> None:
-    """Call once. The library is loaded when the first such image is read."""
+    """Registers the decoder with pydicom, once. The library is loaded when the first such image is read."""
     for syntax in DECODER_DEPENDENCIES:
         get_decoder(syntax).add_plugin("steadybeam", (__name__, decode_frame.__name__))
 

@@ -32,7 +32,7 @@ class _Shifter:
 
 
 def is_out(setting: str) -> bool:
-    """Settings are the vendor's own: OUT, or a zero for each slab."""
+    """Whether a device's setting takes it out of the beam. Vendors write OUT, or a zero for each slab."""
     return setting.upper() == "OUT" or (bool(setting) and not setting.strip("0."))
 
 

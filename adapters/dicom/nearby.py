@@ -35,9 +35,8 @@ def named_ct_near(folder: Path, structure_sets: Sequence[File]) -> Folder:
         return is_theirs(file) and bool(studies & {file.stated("StudyInstanceUID"), file.stated("FrameOfReferenceUID")})
 
     seen = {folder.resolve()}
-    for top in Path(os.path.normpath(folder.absolute())).parents[:-1][
-        : _LEVELS_UP if named else 0
-    ]:  # never the whole disk
+    above = Path(os.path.normpath(folder.absolute())).parents[:-1]  # never the whole disk
+    for top in above[: _LEVELS_UP if named else 0]:
         samples = [(file, paths) for paths in islice(_listings(top, seen), _MOST_FOLDERS) for file in _sample(paths)]
         for promising in (is_named, is_related):  # the second finds a series in a folder of several
             opened = (open_all(paths) for file, paths in samples if promising(file))

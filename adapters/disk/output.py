@@ -27,7 +27,7 @@ def check_free(path: Path, *, file: bool = False) -> None:
 
 
 def check_unused(path: Path, *ignored: str, file: bool = False) -> None:
-    """Nothing has the name, or only a folder with nothing in it but what is staged or `ignored`."""
+    """Refuses a name that is taken, unless by a folder with nothing in it but what is staged or `ignored`."""
     if file:
         what = " and is a folder, where a file is wanted" if path.is_dir() else ""
         require(not os.path.lexists(path), f"'{path}' already exists{what}. Choose another name, or move it away.")
@@ -71,7 +71,7 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
-    """The same for one file."""
+    """A hidden file to write, which becomes `path` in one step when the block ends well."""
     with _staged(path, file=True) as staging:
         yield staging / path.name
         check_unused(path, file=True)

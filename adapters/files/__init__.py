@@ -1,1 +1,1 @@
-"""Files that are not DICOM."""
+"""Files that every job shares, DICOM apart: tables, machines, calibrations, and a plan's results."""

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from steadybeam.adapters.files.tables import read_table
-from steadybeam.core.commissioning.calibration_checks import check_calibration
+from steadybeam.core.commissioning.checks import check_calibration
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.physics.generic import generic_calibration
 from steadybeam.core.values.calibration import Calibration
 
 COLUMNS = {
@@ -18,8 +19,6 @@ COLUMNS = {
 def load_calibration(source: str | Path | Calibration) -> Calibration:
     """`'generic'`, a CSV or xlsx file with columns `hu` and `spr`, or a calibration in memory."""
     if isinstance(source, str) and source.casefold() == "generic":
-        from steadybeam.core.physics.generic import generic_calibration
-
         return generic_calibration()
     calibration = source if isinstance(source, Calibration) else _read(Path(source))
     try:

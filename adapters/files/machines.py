@@ -1,21 +1,22 @@
 """Machine files: MCsquare's BDL, and our own versioned TOML."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import tomli_w
 from attrs import asdict, frozen
 
 from steadybeam.adapters.disk.output import new_file
 from steadybeam.adapters.files.bdl import is_bdl, parse_bdl
 from steadybeam.adapters.files.text import read_text
+from steadybeam.core.commissioning.checks import check_machine
 from steadybeam.core.commissioning.delivery import with_default_min_mu
-from steadybeam.core.commissioning.machine_checks import check_machine
 from steadybeam.core.contracts.config import parse_toml
 from steadybeam.core.contracts.options import structure
 from steadybeam.core.errors import SteadybeamError, require
+from steadybeam.core.physics.generic import generic_machine
 from steadybeam.core.values.machine import Delivery, Machine, RangeShifter
 
 VERSION = 1
@@ -53,8 +54,6 @@ class _File:
 def load_machine(source: str | Path | Machine) -> Machine:
     """`'generic'`, a BDL file, a steadybeam machine file, or a machine in memory. What is implausible is refused."""
     if isinstance(source, str) and source.casefold() == "generic":
-        from steadybeam.core.physics.generic import generic_machine
-
         return generic_machine()
     try:
         machine = source if isinstance(source, Machine) else _read(Path(source))
@@ -108,20 +107,15 @@ _GAUSSIAN_FIELDS = ("weight", "sigma_mm", "divergence_rad", "correlation")
 
 
 def _to_toml(machine: Machine) -> str:
-    def pairs(values: dict[str, Any]) -> list[str]:  # JSON spells numbers, lists and printable text as TOML does
-        plain = {key: np.asarray(value).tolist() for key, value in values.items() if value is not None}
-        return [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in plain.items()]
+    def fields(names: tuple[str, ...], *index: int) -> dict[str, Any]:
+        return {name: getattr(machine, name)[index].tolist() for name in names}
 
-    lines = ["# A steadybeam machine. Pairs of numbers are for IEC gantry X and Y.", f"version = {VERSION}"]
-    lines += pairs({"name": machine.name, "reference_mm": machine.reference_mm, "sad_mm": machine.sad_mm})
-    lines += ["", "[delivery]", *pairs(asdict(machine.delivery))]
-    for shifter in machine.range_shifters:
-        lines += ["", "[[range_shifters]]", *pairs(asdict(shifter))]
-    for row in range(len(machine.nominal_mev)):
-        lines += ["", "[[energies]]", *pairs({name: getattr(machine, name)[row] for name in _ENERGY_FIELDS})]
-        gaussians = (
-            pairs({name: getattr(machine, name)[row, gaussian] for name in _GAUSSIAN_FIELDS})
-            for gaussian in range(machine.weight.shape[1])
-        )
-        lines += ["gaussians = [", *(f"    {{ {', '.join(gaussian)} }}," for gaussian in gaussians), "]"]
-    return "\n".join(lines) + "\n"
+    rows, gaussians = map(range, machine.weight.shape)
+    energies = [
+        fields(_ENERGY_FIELDS, row) | {"gaussians": [fields(_GAUSSIAN_FIELDS, row, each) for each in gaussians]}
+        for row in rows
+    ]
+    content = {"version": VERSION, "name": machine.name, "reference_mm": machine.reference_mm, "sad_mm": machine.sad_mm}
+    content |= {"delivery": asdict(machine.delivery, filter=lambda _, value: value is not None)}
+    content |= {"range_shifters": list(map(asdict, machine.range_shifters)), "energies": energies}
+    return "# A steadybeam machine. Pairs of numbers are for IEC gantry X and Y.\n" + tomli_w.dumps(content)

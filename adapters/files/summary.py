@@ -4,8 +4,8 @@ from typing import Any
 
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.evaluation.dvh import metrics
-from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
-from steadybeam.core.evaluation.provenance import plugins_used, versions
+from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult, plugins_used, versions
+from steadybeam.core.values.plan import Beam
 
 SUMMARY_VERSION = 1
 
@@ -32,12 +32,7 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
         "delivery_time_s": job.machine.delivery_time_s(plan),
         "beams": [
             {
-                "number": beam.number,
-                "gantry_deg": beam.gantry_deg,
-                "couch_deg": beam.couch_deg,
-                "layers": len(beam.layers),
-                "spots": beam.spots,
-                "meterset": beam.meterset,
+                **beam_figures(beam),
                 "range_shifter": next((layer.shifter.id for layer in beam.layers if layer.shifter), None),
                 "boluses": [scene.case.numbered[number].name for number in sorted(beam.boluses)],
             }
@@ -97,3 +92,8 @@ def _evaluation(engine: str, protons: tuple[int, ...], percents: tuple[float, ..
         "protons_by_scenario": list(protons),
         "uncertainty_percent_by_scenario": list(percents),
     }
+
+
+def beam_figures(beam: Beam) -> dict[str, Any]:
+    angles = {"number": beam.number, "gantry_deg": beam.gantry_deg, "couch_deg": beam.couch_deg}
+    return angles | {"layers": len(beam.layers), "spots": beam.spots, "meterset": beam.meterset}

@@ -12,8 +12,15 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from attrs import evolve, frozen
 
-from steadybeam.adapters.files.table_cells import GROUPED, NUMBER, is_number, read_number
-from steadybeam.adapters.files.table_rows import check_quotes, check_widths, split_rows
+from steadybeam.adapters.files.table_cells import (
+    GROUPED,
+    NUMBER,
+    check_quotes,
+    check_widths,
+    is_number,
+    read_number,
+    split_rows,
+)
 from steadybeam.adapters.files.text import read_text
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
@@ -67,7 +74,7 @@ class Table:
         return self.header[column] or f"no. {column + 1}, with no heading"
 
     def reading(self, unused: Collection[str] = ()) -> Reading:
-        """`unused` are wanted columns that the caller turned out not to need. Empty columns are not listed."""
+        """Which columns were read, and which were left or `unused`. Empty columns are not listed."""
         read = sorted(column for name, column in self.columns.items() if name not in unused)
         left = (c for c in range(len(self.header)) if c not in read and any(str(row[c]).strip() for row in self.rows))
         sheets = (sheet.title for sheet in self.other_sheets)

@@ -24,7 +24,7 @@ PROBE = 1_000_000  # a stored value large enough to show the scale to many digit
 
 
 def read_case(structure_set: Any) -> Case:
-    """With the identity that lets an exported plan be imported.
+    """A structure set and its CT as a case, with the identity that lets an exported plan be imported.
 
     Assigned CT values are written into the CT, except that a couch's or a bolus's become that ROI's material.
     """

@@ -15,7 +15,7 @@ from steadybeam.core.values.grid import Array
 
 
 def read_variables(path: Path, *names: str) -> list[Any]:
-    """Arrays keep MATLAB's shape, with at least two axes."""
+    """Some variables of a .mat file. Arrays keep MATLAB's shape, with at least two axes."""
     require(path.is_file(), f"'{path}' is not a file. Give the path of a .mat file.")
     try:
         with path.open("rb") as file:

@@ -34,7 +34,7 @@ class Patient:
 
 
 def read_patient(path: Path | str) -> Patient:
-    """From a file with `ct` and `cst`. Objectives are not read."""
+    """A patient from a file with `ct` and `cst`. Objectives are not read."""
     ct, cst = read_variables(Path(path), "ct", "cst")
     with _expecting(path, "ct and cst"):
         require("cubeHU" in ct, f"The ct in '{path}' has no cubeHU. Open it in a current matRad, and save it again.")
@@ -47,7 +47,7 @@ def read_patient(path: Path | str) -> Patient:
 
 
 def read_machine(path: Path | str) -> Machine:
-    """From base data such as protons_Generic.mat, so that matRad's own engine can recompute the plan."""
+    """A machine from base data such as protons_Generic.mat, so that matRad's own engine can recompute the plan."""
     (machine,) = read_variables(Path(path), "machine")
     with _expecting(path, "machine"):
         meta, kernels = machine["meta"], []

@@ -10,6 +10,7 @@ from steadybeam.adapters.api import planning
 from steadybeam.adapters.api.arrays import Layout
 from steadybeam.adapters.api.planning import Context
 from steadybeam.adapters.disk.output import check_free
+from steadybeam.adapters.files.results import save_plan
 from steadybeam.adapters.hosts.raystation import MM_PER_CM, AdapterError, Arrays, load_message, save_message
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.evaluation.job import Job
@@ -52,8 +53,6 @@ def work(folder: Path, **context: Unpack[Context]) -> None:
         notes += ("The dose is with each bolus on every beam. Add them to the beams in RayStation.",)
     save_message(folder / "reply.npz", *reply(job, result.plan.beams, doses, notes))
     if request["report"]:
-        from steadybeam.adapters.files.results import save_plan
-
         save_plan(result, request["report"])
 
 

@@ -9,7 +9,7 @@ from steadybeam.core.output_factors.mu_check import MuCheck
 
 
 def check_page(check: MuCheck, record: Mapping[str, str] | None = None) -> str:
-    """`record` is more to state on it, such as the time and the files."""
+    """The check as HTML. `record` is more to state on it, such as the time and the files."""
     patient, prediction = check.patient, check.prediction
     inputs = [
         [

@@ -18,7 +18,7 @@ _SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
 def read_dates(table: Table, name: str) -> Array:
-    """NaT for an empty cell. Whether the day or the month comes first is settled by the column as a whole."""
+    """A column of dates, with NaT for an empty cell. The whole column settles whether the day comes first."""
     texts, read = table.text(name), cache(_readings)
     readings = [read(text) for text in texts]
     for index, (text, pair) in enumerate(zip(texts, readings, strict=True)):

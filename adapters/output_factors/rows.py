@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from attrs import asdict
+from attrs import asdict, astuple
 
 from steadybeam.core.output_factors.model import OutputFactorModel, Suspect
 from steadybeam.core.output_factors.mu_check import MuCheck
@@ -42,15 +42,11 @@ def validations(model: OutputFactorModel) -> dict[str, Accuracy]:
 
 
 def suspect_rows(suspects: Iterable[Suspect]) -> Rows:
-    return ["Row", *SETTINGS, "Output factor", "Expected"], [
-        [
-            str(s.row),
-            *(f"{v:.4g}" for v in (s.range_cm, s.modulation_cm, s.size_cm)),
-            f"{s.output_factor:g}",
-            f"{s.expected:.3f}",
-        ]
-        for s in suspects
+    rows = [
+        [str(row), *(f"{cm:.4g}" for cm in settings), f"{factor:g}", f"{expected:.3f}"]
+        for row, *settings, factor, expected in map(astuple, suspects)
     ]
+    return ["Row", *SETTINGS, "Output factor", "Expected"], rows
 
 
 def check_rows(check: MuCheck) -> Rows:
@@ -80,7 +76,7 @@ def model_summary(model: OutputFactorModel) -> dict[str, Any]:
 
 
 def check_summary(check: MuCheck) -> dict[str, Any]:
-    """Fields go by row: the summary holds no name."""
+    """A check as plain data. Fields go by row, so that it holds no name."""
     columns = {
         "row": check.patient.fields.rows,
         "status": np.array(check.status),

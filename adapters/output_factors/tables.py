@@ -9,8 +9,7 @@ from attrs import evolve
 
 from steadybeam.adapters.files.tables import Table, read_table, write_table
 from steadybeam.adapters.output_factors.dates import read_dates
-from steadybeam.adapters.output_factors.mu_columns import MU_HEADINGS, refuse_unread_mu
-from steadybeam.adapters.output_factors.units import CM, PER_GY, WATER_CM, unit_factor
+from steadybeam.adapters.output_factors.headings import CM, MU_HEADINGS, PER_GY, WATER_CM, refuse_unread_mu, unit_factor
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements, PatientFields, check_bounds
@@ -26,17 +25,8 @@ FIELD = {
     "range": ("r", "beam range", "r90"),
     "modulation": ("mod", "m", "modulation width", "mod width", "sobp", "sobp width"),
     "field_size": ("fs", "equivalent square", "equivalent field size", "eq sq"),
-    **{
-        f"aperture_{axis}": (
-            axis,
-            f"field {axis}",
-            f"field size {axis}",
-            f"size {axis}",
-            f"fs {axis}",
-            f"aperture {side}",
-        )
-        for axis, side in (("x", "width"), ("y", "height"))
-    },
+    "aperture_x": ("x", "field x", "field size x", "size x", "fs x", "aperture width"),
+    "aperture_y": ("y", "field y", "field size y", "size y", "fs y", "aperture height"),
     **SETUP,
 }
 FACTOR = {"output_factor": ("of", "output", "measured", "measured of", "measured output factor", "measured output")}
@@ -55,7 +45,7 @@ NUMBERS_OF_A_FIELD = 3  # a row with a range, a modulation and a dose has at lea
 
 
 def read_measurements(path: Path, warn: Callable[[str], object] | None = None) -> Measurements:
-    """Dates serve only to validate, so with `warn` a fault in them is passed to it, and they are left out."""
+    """A clinic's measurements. Dates serve only to validate, so with `warn` faulty ones are reported and left out."""
     table = _read(path, FACTOR | HISTORY, "output_factor")
     fields, factors, dates = fields_of(table), _bounded(table, "output_factor"), None
     try:
@@ -69,7 +59,7 @@ def read_measurements(path: Path, warn: Callable[[str], object] | None = None) -
 
 
 def read_fields(path: Path) -> Table:
-    """For `fields_of`, `doses_of` and `write_extended`."""
+    """A table of fields to predict, for `fields_of`, `doses_of` and `write_extended`."""
     return _read(path, DOSE)
 
 
@@ -145,7 +135,7 @@ def write_measurements(path: Path, data: Measurements) -> None:
 
 
 def write_extended(path: Path, table: Table, added: Mapping[str, Sequence[Any]]) -> None:
-    """All of the table's columns, then the added ones. Its settings are written as plain numbers."""
+    """Writes all of a table's columns, then the added ones. Its settings are written as plain numbers."""
     columns: list[Sequence[Any]] = list(zip(*table.rows, strict=True))
     for name in _lengths(table):
         columns[table.columns[name]] = table.numbers(name).tolist()

@@ -36,7 +36,7 @@ class Axis:
 
     @classmethod
     def decades(cls, title: str, low: float, high: float) -> Self:
-        """For values that are already logarithms."""
+        """An axis in powers of ten, for values that are already logarithms."""
         low, high = math.floor(low), math.floor(high) + 1
         powers = range(low, high + 1, (high - low) // 7 + 1)
         return cls(title, low, high, {n: f"{10.0**n:g}" if -3 <= n <= 4 else f"1e{n}" for n in powers})

@@ -14,7 +14,7 @@ _PLANES = {"Axial": 2, "Coronal": 1, "Sagittal": 0}
 
 
 def gamma_figure(gamma: Gamma, reference: Volume, notes: Sequence[str]) -> Figure:
-    """In each direction, the plane in which most points fail or, if none does, the one with most points."""
+    """Three planes of a gamma map: those in which most points fail or, if none does, those with most points."""
     grid, values = gamma.map.grid, gamma.map.values
     telling = values > 1 if gamma.pass_percent < 100 else np.isfinite(values)
     figure = Figure((12, 4.6), layout="constrained")

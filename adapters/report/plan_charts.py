@@ -19,7 +19,7 @@ SPOT_CELLS = 32  # across a field, so that a chart's size does not depend on the
 
 @frozen(eq=False)
 class Histograms:
-    """All of a result's histograms are read at the same round doses."""
+    """The chart of a result's histograms, which are all read at the same round doses."""
 
     chart: Chart
     doses_gy: Array
@@ -74,8 +74,8 @@ def _progress(title: str, runs: Sequence[Sequence[float]]) -> dict[str, Any]:
 
 
 def spot_map(beam: Beam) -> dict[str, Any]:
-    """As seen from the source, summed over the layers. A disc's area goes with its meterset."""
-    xy_mm = np.concatenate([layer.xy_mm for layer in beam.layers])
+    """A beam's spots as seen from the source, summed over the layers. A disc's area goes with its meterset."""
+    xy_mm = beam.xy_mm
     meterset = np.concatenate([layer.meterset for layer in beam.layers])
     middle, half = (xy_mm.min(0) + xy_mm.max(0)) / 2, np.ptp(xy_mm, axis=0).max() / 2 * 1.1 + 5
     across, up = (Axis.linear(f"{name}, mm", mm - half, mm + half) for name, mm in zip("XY", middle, strict=True))
@@ -88,7 +88,7 @@ def spot_map(beam: Beam) -> dict[str, Any]:
 
 
 def layer_bars(beam: Beam) -> dict[str, Any]:
-    """Layers that repeat an energy add up."""
+    """A beam's meterset at each energy. Layers that repeat an energy add up."""
     energies, which = np.unique(np.round([layer.energy_mev for layer in beam.layers], 1), return_inverse=True)
     total = np.bincount(which, [layer.meterset.sum() for layer in beam.layers])
     across = Axis.linear("Energy, MeV", energies[0] - 3, energies[-1] + 3, 10)

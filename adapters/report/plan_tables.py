@@ -12,8 +12,7 @@ from steadybeam.adapters.report.regions import name_of
 from steadybeam.core.contracts.config import Config
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.evaluation.dvh import goal_values
-from steadybeam.core.evaluation.outcomes import PlanResult
-from steadybeam.core.evaluation.provenance import plugins_used, versions
+from steadybeam.core.evaluation.outcomes import PlanResult, plugins_used, versions
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.plan import Beam
 from steadybeam.core.values.results import Status, Verdict
@@ -68,24 +67,17 @@ def goal_rows(result: PlanResult) -> list[dict[str, Any]]:
     for verdict in result.evaluation.verdicts:
         goal, values = verdict.goal, _values(result, verdict.goal)
         relative = goal.unit == "%" and goal.metric.kind != "V"
-        rows.append(
-            {
-                "name": name_of(result, goal.roi),
-                "goal": f"{goal.metric} {'≥' if goal.at_least else '≤'}",
-                "amounts": [
-                    (f"{text} {goal.unit}", f"{value * gy:.2f} Gy" if relative else "")
-                    for value, text in [
-                        (goal.limit, f"{goal.limit:g}"),
-                        (values[0], _beside(values[0], goal)),
-                        (verdict.value, _beside(verdict.value, goal)),
-                    ]
-                ],
-                "scenario": verdict.scenario.label if goal.robust else "nominal only",
-                "number": scenarios.index(verdict.scenario),
-                "held": f"{sum(_meets(verdict, value) for value in values)} of {len(values)}",
-                "met": verdict.met,
-            }
-        )
+        texts = f"{goal.limit:g}", _beside(values[0], goal), _beside(verdict.value, goal)
+        in_gy = (f"{value * gy:.2f} Gy" if relative else "" for value in (goal.limit, values[0], verdict.value))
+        row = {
+            "name": name_of(result, goal.roi),
+            "goal": f"{goal.metric} {'≥' if goal.at_least else '≤'}",
+            "amounts": [(f"{text} {goal.unit}", absolute) for text, absolute in zip(texts, in_gy, strict=True)],
+            "scenario": verdict.scenario.label if goal.robust else "nominal only",
+            "number": scenarios.index(verdict.scenario),
+            "held": f"{sum(_meets(verdict, value) for value in values)} of {len(values)}",
+        }
+        rows.append(row | {"met": verdict.met})
     return rows
 
 

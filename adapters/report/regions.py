@@ -9,27 +9,18 @@ from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.patient.labels import labelled
 from steadybeam.core.patient.structures import RINGS
 from steadybeam.core.values.grid import Grid, Volume
-from steadybeam.core.values.scene import TARGET, Structure
+from steadybeam.core.values.scene import BODY, TARGET, Structure
 
 MOST = 250  # summary.json has them all
 MOST_DRAWN = 12
-# Each shows on white paper and on a dark CT.
-OWN_COLOURS = {
-    "ctv": "#e6194b",
-    "bladder": "#e0b000",
-    "rectum": "#a9662f",
-    "anal_canal": "#f58231",
-    "femur_left": "#2fa84f",
-    "femur_right": "#12a5a5",
-    "external": "#8a94a0",
-    "ring_0_10": "#a45ee5",
-    "ring_10_20": "#4d86f0",
-}
+# Each shows on white paper and on a dark CT. The site's organs take theirs in the order of their roles.
+OWN_COLOURS = {TARGET: "#e6194b", BODY: "#8a94a0", "ring_0_10": "#a45ee5", "ring_10_20": "#4d86f0"}
+ORGAN_COLOURS = ("#e0b000", "#a9662f", "#f58231", "#2fa84f", "#12a5a5")
 OTHER_COLOURS = ("#f032e6", "#8fb300", "#20b8f0", "#ff7f6b", "#7a7ae0", "#b8925a", "#00b887", "#d06a9c", "#5f9ea0")
 
 
 @frozen(eq=False)
-class Region:
+class ShownRegion:
     label: str  # its key in the scene
     name: str
     colour: str
@@ -41,7 +32,7 @@ class Region:
         return self.label in RINGS
 
     def shape(self, grid: Grid) -> Volume:
-        """In a box around it, scaled so that the outline is at one half even if no voxel is full."""
+        """Its coverage in a box around it, scaled so that the outline is at one half even if no voxel is full."""
         index, coverage = np.unravel_index(self.structure.voxels, grid.shape), self.structure.coverage
         start = [along.min() - 1 for along in index]
         box = grid.part(start, [along.max() + 2 for along in index])
@@ -50,7 +41,7 @@ class Region:
         return Volume(box, values)
 
 
-def regions_of(result: PlanResult) -> list[Region]:
+def regions_of(result: PlanResult) -> list[ShownRegion]:
     """The target, then what has a goal, then the other roles and the rings, then the rest."""
     structures, config = result.scene.structures, result.job.config
     with_goals = [verdict.goal.roi for verdict in result.evaluation.verdicts]
@@ -58,12 +49,12 @@ def regions_of(result: PlanResult) -> list[Region]:
     first = [
         label for label in dict.fromkeys([TARGET, *with_goals, *result.scene.roles, *RINGS]) if label in structures
     ]
-    others = cycle(OTHER_COLOURS)
+    own, others = OWN_COLOURS | dict(zip(result.scene.roles[1:-1], ORGAN_COLOURS, strict=False)), cycle(OTHER_COLOURS)
     return [
-        Region(
+        ShownRegion(
             label,
             name_of(result, label),
-            OWN_COLOURS.get(label) or next(others),
+            own.get(label) or next(others),
             label in first[:MOST_DRAWN] or len(structures) <= MOST_DRAWN,
             structures[label],
         )
@@ -72,7 +63,7 @@ def regions_of(result: PlanResult) -> list[Region]:
 
 
 def name_of(result: PlanResult, label: str) -> str:
-    """As drawn, with its role if that is another word."""
+    """A structure's name as drawn, with its role if that is another word."""
     if label in RINGS:
         return "Ring {}\N{EN DASH}{} mm".format(*RINGS[label])
     name = result.scene.structures[label].name

@@ -11,7 +11,7 @@ from contourpy import contour_generator
 from PIL import Image, ImageColor
 
 from steadybeam.adapters.report.chart import path
-from steadybeam.adapters.report.regions import Region
+from steadybeam.adapters.report.regions import ShownRegion
 from steadybeam.adapters.report.washes import OPACITY, Wash
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array, Grid, Volume
@@ -25,7 +25,7 @@ GREYS = np.interp(np.arange(-1000, 1401), [-1000, -200, 200, 1400], [0, 35, 165,
 
 
 @frozen
-class Plane:
+class View:
     """Patient axes by number. As in radiology, whichever way the patient lay."""
 
     name: str
@@ -50,9 +50,9 @@ class Plane:
 
 
 PLANES = (
-    Plane("Axial", 0, 1, 1, 2, "RLAP"),
-    Plane("Coronal", 0, 2, -1, 1, "RLSI"),
-    Plane("Sagittal", 1, 2, -1, 0, "APSI"),
+    View("Axial", 0, 1, 1, 2, "RLAP"),
+    View("Coronal", 0, 2, -1, 1, "RLSI"),
+    View("Sagittal", 1, 2, -1, 0, "APSI"),
 )
 
 
@@ -64,11 +64,11 @@ class Picture:
 
 @frozen(eq=False)
 class Still:
-    plane: Plane
+    plane: View
     position_mm: float
     ct: Picture
     washes: dict[str, Picture]
-    outlines: list[tuple[Region, str]]
+    outlines: list[tuple[ShownRegion, str]]
 
 
 def backdrop(result: PlanResult) -> Volume:
@@ -92,7 +92,7 @@ def centre_mm(result: PlanResult) -> Array:
     return np.asarray(points[np.linalg.norm(points - points.mean(0), axis=1).argmin()])
 
 
-def stills(ct: Volume, washes: Sequence[Wash], shapes: dict[Region, Volume], point_mm: Array) -> list[Still]:
+def stills(ct: Volume, washes: Sequence[Wash], shapes: dict[ShownRegion, Volume], point_mm: Array) -> list[Still]:
     return [
         Still(
             plane,
@@ -105,14 +105,14 @@ def stills(ct: Volume, washes: Sequence[Wash], shapes: dict[Region, Volume], poi
     ]
 
 
-def _enlarged(plane: Plane, volume: Volume, point_mm: Array, smooth: bool = True) -> Image.Image:
+def _enlarged(plane: View, volume: Volume, point_mm: Array, smooth: bool = True) -> Image.Image:
     size_mm = np.array(plane.rectangle(volume.grid)[2:])
     size = np.ceil(PIXELS * size_mm / size_mm.max()).astype(int).tolist()
     method = Image.Resampling.BILINEAR if smooth else Image.Resampling.NEAREST
     return Image.fromarray(plane.cut(volume, point_mm, smooth)).resize(size, method)
 
 
-def _coloured(plane: Plane, wash: Wash, volume: Volume, point_mm: Array) -> Picture:
+def _coloured(plane: View, wash: Wash, volume: Volume, point_mm: Array) -> Picture:
     values = np.asarray(_enlarged(plane, volume, point_mm, wash.smooth))
     image = Image.fromarray(np.digitize(values, [band.least for band in wash.bands]).astype(np.uint8))
     colours = [(0, 0, 0, 0), *((*ImageColor.getrgb(band.colour), round(255 * OPACITY)) for band in wash.bands)]
@@ -120,13 +120,13 @@ def _coloured(plane: Plane, wash: Wash, volume: Volume, point_mm: Array) -> Pict
     return _picture(plane, volume.grid, image, "png")
 
 
-def _picture(plane: Plane, grid: Grid, image: Image.Image, kind: str, **options: Any) -> Picture:
+def _picture(plane: View, grid: Grid, image: Image.Image, kind: str, **options: Any) -> Picture:
     file = BytesIO()
     image.save(file, kind, **options)
     return Picture(plane.rectangle(grid), f"data:image/{kind};base64,{b64encode(file.getvalue()).decode()}")
 
 
-def _outline(plane: Plane, shape: Volume, point_mm: Array) -> str:
+def _outline(plane: View, shape: Volume, point_mm: Array) -> str:
     across, down = shape.grid.centres(plane.across), plane.sign * shape.grid.centres(plane.down)[:: plane.sign]
     lines: Any = contour_generator(across, down, plane.cut(shape, point_mm)).lines(0.5)
     every = sum(map(len, lines)) // MOST_POINTS + 1

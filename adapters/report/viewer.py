@@ -9,12 +9,11 @@ from attrs import asdict
 
 from steadybeam.adapters.report.packing import deflate, pack, pack_one
 from steadybeam.adapters.report.plan_charts import Histograms
-from steadybeam.adapters.report.regions import Region
+from steadybeam.adapters.report.regions import ShownRegion
 from steadybeam.adapters.report.slices import PLANES, centre_mm
 from steadybeam.adapters.report.washes import Wash
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array, Volume
-from steadybeam.core.values.results import ScenarioDoses
 
 # The most that each part takes of the room. The scenarios' doses get all that is left.
 SHARES = {"ct": 0.25, "wash": 0.05, "shapes": 0.08, "curves": 0.06}
@@ -23,7 +22,12 @@ SHAPE_STEP = 1 / 15
 
 
 def viewer_data(
-    result: PlanResult, ct: Volume, washes: Sequence[Wash], regions: Sequence[Region], histograms: Histograms, room: int
+    result: PlanResult,
+    ct: Volume,
+    washes: Sequence[Wash],
+    regions: Sequence[ShownRegion],
+    histograms: Histograms,
+    room: int,
 ) -> dict[str, Any]:
     scenarios, chart = result.evaluation.doses.scenarios, histograms.chart
     data: dict[str, Any] = {
@@ -45,12 +49,8 @@ def viewer_data(
     for done, (key, doses) in enumerate(series):
         numbers = {scenario: number for number, scenario in enumerate(doses.scenarios)}
         data["washes"][key]["numbers"] = [numbers.get(scenario) for scenario in scenarios]
-        data["washes"][key]["doses"] = _series(doses, (room - _size(data)) / (len(series) - done))
+        data["washes"][key]["doses"] = pack(doses.volume, len(numbers), (room - _size(data)) / (len(series) - done))
     return data
-
-
-def _series(doses: ScenarioDoses, room: float) -> dict[str, Any]:
-    return pack(doses.volume, len(doses.scenarios), room)
 
 
 def _wash(wash: Wash, room: float) -> dict[str, Any]:
@@ -62,7 +62,9 @@ def _wash(wash: Wash, room: float) -> dict[str, Any]:
     }
 
 
-def _regions(result: PlanResult, regions: Sequence[Region], histograms: Histograms, room: int) -> list[dict[str, Any]]:
+def _regions(
+    result: PlanResult, regions: Sequence[ShownRegion], histograms: Histograms, room: int
+) -> list[dict[str, Any]]:
     """Every region has its band. The first have each scenario's curve too, for as long as there is room."""
     described, for_shapes, for_curves = [], SHARES["shapes"] * room, SHARES["curves"] * room
     for done, region in enumerate(regions):

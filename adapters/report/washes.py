@@ -37,7 +37,7 @@ class Band:
 
 @frozen(eq=False)
 class Wash:
-    """A wash with neither `volume` nor `doses` is the planned dose less the predicted one."""
+    """A distribution in colour. One with neither `volume` nor `doses` is the planned dose less the predicted one."""
 
     key: str
     title: str

@@ -9,11 +9,10 @@ from typing import Any
 
 from attrs import field, frozen
 
-from steadybeam.adapters.batch.patients import PatientRois, file_marks, patient_settings, without_names
+from steadybeam.adapters.batch.patients import RoiSource, file_marks, patient_settings, without_names
 from steadybeam.adapters.cluster import Failure
 from steadybeam.adapters.dicom import find_plans, read_case, read_plan
-from steadybeam.adapters.disk.records import digest, recorded
-from steadybeam.adapters.disk.resumable import claimed, replacing
+from steadybeam.adapters.disk.resumable import claimed, digest, recorded, replacing
 from steadybeam.adapters.training.cohort_folder import INDEX, Checked, Index, example_path, is_whole
 from steadybeam.adapters.training.example_file import save_example
 from steadybeam.core.compute import threads
@@ -58,14 +57,7 @@ class Order:
     job_for: Callable[[Plan | None, Settings], Job]
 
 
-def build(
-    order: Order,
-    job: Job,
-    patients: int | Path | str,
-    settings: Settings,
-    rois: PatientRois | Path | str | None,
-    each: Any,
-) -> Built:
+def build(order: Order, job: Job, patients: int | Path | str, settings: Settings, rois: RoiSource, each: Any) -> Built:
     """Checks and computes the patients that the cohort lacks. `each` runs a function on them, as `run_each` does."""
     out, spread, scenarios = order.out, order.spread, scenarios_in(settings)
     organs = job.config.naming.keys[1:-1]
@@ -107,9 +99,7 @@ def scenarios_in(settings: Settings) -> tuple[Scenario, ...]:
     return structure(settings.get("scenarios", {}), ScenarioSettings, "'scenarios'").scenarios()
 
 
-def _patients(
-    patients: int | Path | str, out: Path, settings: Settings, rois: PatientRois | Path | str | None, job: Job
-) -> list[_Patient]:
+def _patients(patients: int | Path | str, out: Path, settings: Settings, rois: RoiSource, job: Job) -> list[_Patient]:
     """A real case's label comes from its files and roles, so it holds no name, and a changed case is built again."""
     if isinstance(patients, int):
         require(0 < patients <= SEEDS // 2, f"Simulate from 1 to {SEEDS // 2:,} patients, not {patients}.")

@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from attrs import Factory, define, frozen
 
-from steadybeam.adapters.disk.records import begun, digest
-from steadybeam.adapters.disk.resumable import read_state, write_state
+from steadybeam.adapters.disk.resumable import begun, digest, read_state, write_state
 from steadybeam.adapters.training.example_file import load_example
 from steadybeam.core.contracts.options import structure, unstructure
 from steadybeam.core.errors import SteadybeamError, require
@@ -47,7 +46,7 @@ class Index:
         write_state(folder / INDEX, unstructure(self))
 
     def split(self, label: str) -> str:
-        """All of one person's cases share a split, which never changes once it is given."""
+        """The split of a case. All of one person's cases share one, which never changes once it is given."""
         return self.splits.setdefault(self.checked[label].person, split_of(len(self.splits)))
 
 

@@ -33,14 +33,10 @@ def load_example(path: Path) -> Example:
     try:
         percent, directions = arrays.pop("percent"), arrays.pop("directions")
         full = {name: values.astype(np.float32) for name, values in arrays.items()}
+        grid = Grid(header["origin_mm"], (VOXEL_MM,) * 3, percent.shape[1:])
+        masks = {name.removeprefix(MASK): values for name, values in full.items() if name.startswith(MASK)}
         anatomy = Anatomy(
-            Grid(header["origin_mm"], (VOXEL_MM,) * 3, percent.shape[1:]),
-            full["spr"],
-            {name.removeprefix(MASK): values for name, values in full.items() if name.startswith(MASK)},
-            full["distance_mm"],
-            full["depth_mm"],
-            directions,
-            header["simulated"],
+            grid, full["spr"], masks, full["distance_mm"], full["depth_mm"], directions, header["simulated"]
         )
         scenarios = structure(header["scenarios"], tuple[Scenario, ...], f"'{path}'")
         return Example(anatomy, scenarios, percent)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from attrs import evolve, field, frozen
 
+from steadybeam.adapters.batch.page import HEADLINES
 from steadybeam.core.contracts.config import Settings, configure
 from steadybeam.core.contracts.options import Choice, option
 from steadybeam.core.contracts.protocols import silent
@@ -25,14 +26,6 @@ from steadybeam.core.values.results import Dvhs, ScenarioDoses
 from steadybeam.core.values.scene import Scene
 
 DOSES = ("non-robust", "predicted", "automatic", "hand-written")
-STATISTICS = {
-    "CTV D98": ("ctv", "D98"),
-    "CTV D2": ("ctv", "D2"),
-    "Bladder D10": ("bladder", "D10"),
-    "Rectum D10": ("rectum", "D10"),
-    "Inner ring mean": ("ring_0_10", "mean"),
-    "Outer ring mean": ("ring_10_20", "mean"),
-}
 # The paper's table: least, greatest and mean Gy(RBE) over 45 scenarios and 10 patients, for each of `DOSES`.
 PUBLISHED = {
     "CTV D98": ((46.97, 75.23, 64.88), (71.19, 75.12, 74.01), (69.75, 75.74, 73.86), (73.42, 75.11, 74.29)),
@@ -48,7 +41,7 @@ OWN = ("preset", "mimic", "objectives", "constraints", "checks")  # settings for
 
 @frozen(kw_only=True)
 class Size:
-    """By default, the paper's numbers of patients."""
+    """How large the experiment is; by default, as in the paper."""
 
     test: int = option(10, "Patients to plan.", low=1, high=1000)
     training: int = option(37, "Patients that the search fine-tunes on.", low=1, high=200)
@@ -101,7 +94,7 @@ def run_experiment(job: Job, settings: Settings, size: Size) -> Reproduction:
         job.progress("Planning the test patients", number, size.test)
         shown = _four_doses(quiet, non_robust, hand_written, next(cases))
         first = first or shown
-        gy.append([[_values(shown.dvhs[kind], *named) for kind in DOSES] for named in STATISTICS.values()])
+        gy.append([[_values(shown.dvhs[kind], *named) for kind in DOSES] for named in HEADLINES.values()])
     assert first
 
     examples, count = [], size.training + size.validation
@@ -120,7 +113,7 @@ def _four_doses(automatic: Job, non_robust: Job, hand_written: Job, case: Case) 
     mimicked = plan_case(automatic, case)
     scene, prediction = mimicked.scene, mimicked.prediction
     assert prediction
-    predicted = histograms_in_box(prediction.doses, scene, [role for role, _ in STATISTICS.values()])
+    predicted = histograms_in_box(prediction.doses, scene, [role for role, _ in HEADLINES.values()])
     plain, by_hand = (automatic.verifier(scene)(unverified_plan(each, scene)) for each in (non_robust, hand_written))
     doses = plain.doses, prediction.doses, mimicked.evaluation.doses, by_hand.doses
     dvhs = plain.dvhs, predicted, mimicked.evaluation.dvhs, by_hand.dvhs

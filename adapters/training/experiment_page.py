@@ -6,10 +6,11 @@ import numpy as np
 from attrs import asdict
 from matplotlib.figure import Figure
 
+from steadybeam.adapters.batch.page import HEADLINES
 from steadybeam.adapters.disk.output import new_folder
 from steadybeam.adapters.disk.resumable import write_state
 from steadybeam.adapters.report.page import COLOURS, new_figure, render
-from steadybeam.adapters.training.experiment import DOSES, PUBLISHED, STATISTICS, Reproduction
+from steadybeam.adapters.training.experiment import DOSES, PUBLISHED, Reproduction
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.prediction.train import SCORES
 
@@ -20,7 +21,7 @@ DRAWN = ("ctv", "bladder", "rectum")
 def comparison(result: Reproduction) -> tuple[list[str], list[list[str]]]:
     rows = [
         [name if whose == "simulated" else "", whose, *(" / ".join(f"{gy:.1f}" for gy in cell) for cell in cells)]
-        for name, ours in zip(STATISTICS, result.table, strict=True)
+        for name, ours in zip(HEADLINES, result.table, strict=True)
         for whose, cells in (("simulated", ours), ("published", PUBLISHED[name]))
     ]
     return ["", "", *DOSES], rows
@@ -44,7 +45,7 @@ def save_reproduction(result: Reproduction, folder: Path | str) -> None:
     search = [[f"{weight:g}", *(f"{value:.2f}" for value in row.values())] for weight, row in result.search.items()]
     table = {
         name: {kind: dict(zip(("min", "max", "mean"), gy, strict=True)) for kind, gy in zip(DOSES, row, strict=True)}
-        for name, row in zip(STATISTICS, result.table.tolist(), strict=True)
+        for name, row in zip(HEADLINES, result.table.tolist(), strict=True)
     }
     with new_folder(Path(folder)) as staging:
         drawn = {caption: draw(result) for draw, caption in figures.values()}
@@ -100,7 +101,7 @@ def _histograms(result: Reproduction) -> Figure:
 
 def _boxes(result: Reproduction) -> Figure:
     figure, panels = new_figure(2, 3, height_in=5)
-    for panel, name, gy in zip(panels, STATISTICS, result.gy, strict=True):
+    for panel, name, gy in zip(panels, HEADLINES, result.gy, strict=True):
         panel.boxplot(gy.reshape(len(DOSES), -1).T, tick_labels=DOSES, flierprops={"markersize": 2})
         panel.plot(np.arange(len(DOSES)) + 1, [mean for *_, mean in PUBLISHED[name]], "x")
         panel.set(title=name, ylabel="Gy(RBE)")

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from attrs import frozen
 
 from steadybeam.adapters.dicom import read_stored_dose, write_dose
 from steadybeam.adapters.dicom.identity import completed
@@ -44,7 +43,7 @@ def save_prediction(prediction: Prediction, case: Case, folder: Path | str) -> N
 
 
 def read_reference(path: Path | str, config: Config, case: Case) -> Prediction:
-    """From a folder with a `scenarios.csv`, from such a table of any name, or from one RT Dose for every scenario."""
+    """Doses to mimic: a folder with a `scenarios.csv`, such a table of any name, or one RT Dose for all."""
     path, scenarios = Path(path), config.scenarios.scenarios()
     require(path.exists(), f"There are no reference doses at '{path}'. Give an RT Dose, or a folder with {TABLE}.")
     source, notes = "reference doses from RT Dose files", []
@@ -57,31 +56,13 @@ def read_reference(path: Path | str, config: Config, case: Case) -> Prediction:
         files = [path] * len(scenarios)
         notes += ["One reference dose is mimicked in every scenario."] * (len(scenarios) > 1)
 
-    reader = _Reader(config, {case.frame_of_reference, completed(case)["FrameOfReferenceUID"]}, notes)
-    nominal = reader.read(files[0])
-    box = _box(nominal, _check_target(nominal, config, case), len(scenarios))
-    gy = np.empty((len(scenarios), *box.shape), np.float32)
-    for number, file in enumerate(files):
-        dose = nominal if file == files[0] else reader.read(file)
-        low, high = (box.bounds_mm - dose.grid.bounds_mm) / box.spacing_mm
+    frames = {case.frame_of_reference, completed(case)["FrameOfReferenceUID"]}
+
+    def read(path: Path) -> Volume:
+        """One file's dose, in Gy(RBE) for the course."""
+        stored, prescription = read_stored_dose(path), config.prescription
         require(
-            low.min() > -1 and high.max() < 1, f"'{file}' covers less than the nominal dose. Export all on one grid."
-        )
-        gy[number] = dose.within(box).values
-    return Prediction(ScenarioDoses(box, scenarios, gy), source, tuple(dict.fromkeys(notes)))
-
-
-@frozen
-class _Reader:
-    config: Config
-    frames: set[str]
-    notes: list[str]
-
-    def read(self, path: Path) -> Volume:
-        """In Gy(RBE) for the course."""
-        stored, prescription = read_stored_dose(path), self.config.prescription
-        require(
-            stored.frame_of_reference in self.frames - {""},
+            stored.frame_of_reference in frames - {""},
             f"'{path}' is in another frame of reference than the CT. Export the dose on this CT.",
         )
         dose = stored.absolute(f"'{path}'").dose
@@ -90,10 +71,22 @@ class _Reader:
             f"'{path}' holds part of a plan's dose (DoseSummationType {stored.summation}). Export the plan's sum.",
         )
         if not dose.effective:
-            self.notes.append(
+            notes.append(
                 f"The reference doses are physical, so they were multiplied by an RBE of {prescription.rbe:g}."
             )
         return dose.for_course(prescription.fractions, prescription.rbe).volume
+
+    nominal = read(files[0])
+    box = _box(nominal, _check_target(nominal, config, case), len(scenarios))
+    gy = np.empty((len(scenarios), *box.shape), np.float32)
+    for number, file in enumerate(files):
+        dose = nominal if file == files[0] else read(file)
+        low, high = (box.bounds_mm - dose.grid.bounds_mm) / box.spacing_mm
+        require(
+            low.min() > -1 and high.max() < 1, f"'{file}' covers less than the nominal dose. Export all on one grid."
+        )
+        gy[number] = dose.within(box).values
+    return Prediction(ScenarioDoses(box, scenarios, gy), source, tuple(dict.fromkeys(notes)))
 
 
 def _files(path: Path, scenarios: tuple[Scenario, ...]) -> list[Path]:

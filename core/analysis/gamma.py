@@ -156,16 +156,10 @@ def _beyond(turn: int, width: float, best: float) -> bool:
 def _corners(surface: Array, i: int, j: int, k: int, dose: float, scale: float) -> Corners:
     nx, ny, nz = surface.shape
     p, q, r = min(i + 1, nx - 1), min(j + 1, ny - 1), min(k + 1, nz - 1)
-    return (
-        (surface[i, j, k] - dose) * scale,
-        (surface[i, j, r] - dose) * scale,
-        (surface[i, q, k] - dose) * scale,
-        (surface[i, q, r] - dose) * scale,
-        (surface[p, j, k] - dose) * scale,
-        (surface[p, j, r] - dose) * scale,
-        (surface[p, q, k] - dose) * scale,
-        (surface[p, q, r] - dose) * scale,
-    )
+    a, b = (surface[i, j, k] - dose) * scale, (surface[i, j, r] - dose) * scale
+    c, d = (surface[i, q, k] - dose) * scale, (surface[i, q, r] - dose) * scale
+    e, f = (surface[p, j, k] - dose) * scale, (surface[p, j, r] - dose) * scale
+    return a, b, c, d, e, f, (surface[p, q, k] - dose) * scale, (surface[p, q, r] - dose) * scale
 
 
 @routine

@@ -1,9 +1,9 @@
-"""A machine from a pencil-beam algorithm's base data, as matRad and pyRadPlan keep it."""
+"""A machine from the base data of an analytical engine, as matRad and pyRadPlan keep it."""
 
 from collections.abc import Iterable
 
 import numpy as np
-from attrs import frozen
+from attrs import evolve, frozen
 
 from steadybeam.core.physics import water
 from steadybeam.core.physics.generic import generic_machine
@@ -37,21 +37,10 @@ def machine_from_kernels(
     table = table[table[:, 2] <= WIDEST_SPREAD * table[:, 0]]
     nominal_mev, mean_mev, spread_mev = table[:, :3].T
     sigma_mm, divergence_rad, correlation = np.repeat(table[:, 3:].T[..., None, None], 2, axis=-1)
-    return Machine(
-        name=name,
-        reference_mm=nozzle_mm,
-        sad_mm=(sad_mm, sad_mm),
-        nominal_mev=nominal_mev,
-        mean_mev=mean_mev,
-        spread_mev=spread_mev,
-        protons_per_mu=np.full(len(table), PROTONS_PER_WEIGHT),
-        weight=np.ones((len(table), 1)),
-        sigma_mm=sigma_mm,
-        divergence_rad=divergence_rad,
-        correlation=correlation,
-        range_shifters=generic_machine().range_shifters,  # the hosts take any thickness, spot by spot
-        delivery=Delivery(energies_mev=tuple(nominal_mev.tolist())),
-    )
+    beam = nominal_mev, mean_mev, spread_mev, np.full(len(table), PROTONS_PER_WEIGHT), np.ones((len(table), 1))
+    machine = Machine(name, nozzle_mm, (sad_mm, sad_mm), *beam, sigma_mm, divergence_rad, correlation)
+    shifters = generic_machine().range_shifters  # the hosts take any thickness, spot by spot
+    return evolve(machine, range_shifters=shifters, delivery=Delivery(energies_mev=tuple(nominal_mev.tolist())))
 
 
 def _spectrum_mev(kernel: Kernel, fitted_air_mm: float) -> tuple[float, float]:

@@ -56,6 +56,6 @@ def united(machine: Machine, deliveries: list[Delivery]) -> Delivery:
 
 
 def with_default_min_mu(machine: Machine) -> Machine:
-    """For a machine whose smallest spot is not known."""
+    """A machine with the usual least MU in a spot, for when its own is not known."""
     min_mu = float(f"{SMALLEST_SPOT_PROTONS / machine.protons_per_mu.min():.1g}")
     return evolve(machine, delivery=evolve(machine.delivery, min_mu=min_mu))

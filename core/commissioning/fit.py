@@ -10,11 +10,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import scipy
 from attrs import asdict, evolve, field, frozen
-from scipy.interpolate import PchipInterpolator
-from scipy.optimize import least_squares
 
-from steadybeam.core.commissioning.measurement_checks import check_measurements
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.errors import require
 from steadybeam.core.physics import water
@@ -149,7 +147,7 @@ def _smooth(at_mev: Sequence[float] | Array, values: Array, rows_mev: Array) -> 
     """Through every point, with no overshoot between them, and flat beyond them."""
     if len(values) == 1:
         return np.repeat(values, len(rows_mev), axis=0)
-    smooth = PchipInterpolator(at_mev, values)(np.clip(rows_mev, at_mev[0], at_mev[-1]))
+    smooth = scipy.interpolate.PchipInterpolator(at_mev, values)(np.clip(rows_mev, at_mev[0], at_mev[-1]))
     return np.asarray(np.clip(smooth, values.min(0), values.max(0)))  # rounding must not push a zero below zero
 
 
@@ -179,7 +177,7 @@ def _fit_optics(sigma_mm: Array, drift_mm: Array) -> Array:
 
     start = [sigma_mm.min(), 1e-3 if len(set(drift_mm)) > 1 else 0, 0]
     bounds = [0.1 * sigma_mm.min(), 0, -0.99], [np.inf, 0.3, 0.99]
-    return np.asarray(least_squares(misfit, start, bounds=bounds, x_scale=[1, 1e-3, 0.3], gtol=1e-14).x)
+    return np.asarray(scipy.optimize.least_squares(misfit, start, bounds=bounds, x_scale=[1, 1e-3, 0.3], gtol=1e-14).x)
 
 
 def _fit_energy(curve: DepthDose, machine: Machine, tank: Tank, radius_mm: float) -> tuple[float, float]:
@@ -200,7 +198,7 @@ def _fit_energy(curve: DepthDose, machine: Machine, tank: Tank, radius_mm: float
         return np.asarray((_scaled(model, curve) - curve.dose) / curve.dose.max() * np.sqrt(length_mm))
 
     bounds = r80_mm * np.array([[-0.1, 0], [0.1, 0.2]])
-    shift_mm, spread_mm = least_squares(misfit, [0, 0.01 * r80_mm], bounds=bounds).x
+    shift_mm, spread_mm = scipy.optimize.least_squares(misfit, [0, 0.01 * r80_mm], bounds=bounds).x
     mean_mev = water.energy_mev(r80_mm + air_mm + shift_mm)
     return float(mean_mev), float(spread_mm * water.stopping_power(mean_mev))
 
@@ -255,3 +253,23 @@ def _sizes_mm(machine: Machine, energy_mev: float, upstream_mm: Array) -> Array:
 def _check_output(output: Output, machine: Machine, tank: Tank, radius_mm: float) -> OutputResidual:
     needed = _protons_per_mu(output, machine, tank, radius_mm, CHECK_SEED)
     return OutputResidual(output, float(100 * (machine.source(output.energy_mev).protons_per_mu / needed - 1)))
+
+
+def check_measurements(measured: Measurements) -> None:
+    """Refuses measurements at depths that do not go with their energy."""
+    for curve in measured.depth_doses:
+        what, r80_mm = f"The depth dose at {curve.energy_mev:g} MeV", curve.r80_mm
+        require(
+            0.8 < water.energy_mev(r80_mm) / curve.energy_mev < 1.15,
+            f"{what} ends at {r80_mm:.1f} mm, and such protons reach {water.range_mm(curve.energy_mev):.0f} mm. "
+            "Check the energy and the unit of depth, and measure with no range shifter.",
+        )
+        gap_mm = np.diff(curve.depth_mm)[curve.depth_mm.searchsorted(r80_mm) - 1]
+        needed_mm = max(1.0, round(r80_mm / 70, 1))
+        require(gap_mm < needed_mm + 0.01, f"{what} is too coarse at its distal edge. Use steps of {needed_mm:g} mm.")
+    for output in measured.outputs:
+        plateau_mm = 0.75 * water.range_mm(output.energy_mev)
+        require(
+            0 <= output.depth_mm <= plateau_mm,
+            f"The dose per MU at {output.energy_mev:g} MeV must be from the plateau, 0 to {plateau_mm:.0f} mm deep.",
+        )

@@ -244,7 +244,7 @@ def parse_assignment(text: str) -> dict[str, Any]:
 
 
 def check_solver(registry: Registry, config: Config) -> None:
-    """A solver that needs an outside library may offer `check_installed()`, which raises SteadybeamError."""
+    """Stops work that will solve if the solver's `check_installed()` finds its library missing."""
     solver = registry.create("solver", config.solver)
     if hasattr(solver, "check_installed"):
         solver.check_installed()

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from attrs import define, field, frozen
 
 from steadybeam.core.contracts.problem import LinearConstraints
@@ -72,18 +73,17 @@ class Compiled:
         return cls(matrix[:, : plan.spots], matrix[:, plan.spots :], limit, tuple(spots._corrected))
 
     def on_mu(self, corrections_gy: Array, usual_mu: Array) -> LinearConstraints:
-        """With each row in per cent of its size."""
-        from scipy.sparse import diags_array
-
+        """The inequalities on the spots' MU alone, with each row in per cent of its size."""
         per_size = 100 / np.maximum(np.maximum(abs(self.by_mu) @ usual_mu, np.abs(self.limit)), 1e-9)
         limit = self.limit - self.by_correction @ corrections_gy
-        return LinearConstraints(diags_array(per_size) @ self.by_mu, per_size * limit)
+        return LinearConstraints(scipy.sparse.diags_array(per_size) @ self.by_mu, per_size * limit)
 
     def check_feasible(self, most_mu: float | None) -> None:
-        from scipy.optimize import linprog
-
         def is_feasible(most: float | None) -> bool:
-            return bool(linprog(np.zeros(self.by_mu.shape[1]), self.by_mu, self.limit, bounds=(0, most)).status != 2)
+            return bool(
+                scipy.optimize.linprog(np.zeros(self.by_mu.shape[1]), self.by_mu, self.limit, bounds=(0, most)).status
+                != 2
+            )
 
         if not is_feasible(most_mu):
             require(is_feasible(None), "The linear constraints are infeasible: they contradict each other. Relax one.")
@@ -128,7 +128,6 @@ def _rows(model: Any) -> tuple[Any, Array]:
     """`matrix @ [mu, corrections] <= limit`, with a row for each side of each constraint."""
     from pyomo.environ import Constraint
     from pyomo.repn import generate_standard_repn
-    from scipy.sparse import csr_array
 
     place = {id(v): n for n, v in enumerate([*model.mu.values(), *model.correction.values()])}
     factors: list[float] = []
@@ -155,4 +154,4 @@ def _rows(model: Any) -> tuple[Any, Array]:
             columns += [place[id(variable)] for variable in terms.linear_vars]
             starts.append(len(columns))
             limits.append(sign * side)
-    return csr_array((factors, columns, starts), (len(limits), len(place)), float), np.array(limits, float)
+    return scipy.sparse.csr_array((factors, columns, starts), (len(limits), len(place)), float), np.array(limits, float)

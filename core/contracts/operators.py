@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from attrs import frozen
 
 from steadybeam.core.contracts.protocols import DoseOperator, InfluenceEngine, OperatorEngine
 from steadybeam.core.errors import SteadybeamError
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array
-from steadybeam.core.values.request import DoseRequest
 
 
 @frozen(eq=False)
@@ -24,13 +25,11 @@ class MatrixOperator:
 
 
 def operator_of(engine: object, request: DoseRequest, voxels: Array) -> DoseOperator:
-    from scipy.sparse import csr_array, vstack
-
     if isinstance(engine, OperatorEngine):
         return engine.operator(request, voxels)
     if isinstance(engine, InfluenceEngine):
-        rows = [csr_array(matrix, dtype=np.float32)[voxels] for matrix in engine.influence(request)]
-        return MatrixOperator(vstack(rows, format="csr"), len(rows))
+        rows = [scipy.sparse.csr_array(matrix, dtype=np.float32)[voxels] for matrix in engine.influence(request)]
+        return MatrixOperator(scipy.sparse.vstack(rows, format="csr"), len(rows))
     raise SteadybeamError(
         f"{type(engine).__name__} has neither `operator` nor `influence`, so it cannot be the optimiser_engine. "
         "Set it as `engine`, to correct and verify."

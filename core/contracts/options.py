@@ -1,6 +1,5 @@
 """Settings as typed values: unknown keys and values of the wrong kind are refused."""
 
-import math
 from collections.abc import Callable, Mapping
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin
@@ -47,7 +46,7 @@ def unstructure(value: object) -> Any:
 
 
 def _scalar(value: Any, kind: type) -> Any:
-    if kind in (int, float) and type(value) in (int, float) and math.isfinite(value) and kind(value) == value:
+    if kind in (int, float) and type(value) in (int, float) and abs(value) < 1e300 and kind(value) == value:
         return kind(value)
     expected = {int: "a whole number", float: "a number", bool: "true or false", str: "text in quotes"}[kind]
     require(kind in (bool, str) and isinstance(value, kind), f"expected {expected}, not {value!r}.")

@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
 
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.contracts.problem import Epigraph, Problem
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.results import Solution
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from steadybeam.core.contracts.problem import Epigraph, Problem
 
 In = TypeVar("In", contravariant=True)
 Out = TypeVar("Out")
@@ -44,7 +43,7 @@ class DoseOperator(Protocol):
 @runtime_checkable
 class OperatorEngine(Protocol):
     def operator(self, request: DoseRequest, voxels: Array) -> DoseOperator:
-        """For the spots of the request's plan, whatever their weights, and these flat voxel indices."""
+        """The linear map from the request's spots, whatever their weights, to the dose in these flat voxel indices."""
 
 
 @runtime_checkable
@@ -97,4 +96,4 @@ class EpigraphCost(Protocol):
 @runtime_checkable
 class Solver(Protocol):
     def solve(self, problem: Problem, iterations: int, warm: Solution | None = None) -> Solution:
-        """From `problem.start`. `warm` is this solver's answer to a problem with the same variables and constraints."""
+        """Minimises from `problem.start`. `warm` is its answer to a problem of the same variables and constraints."""

@@ -46,7 +46,7 @@ class Component:
 
 
 @frozen
-class Failure:
+class BrokenPlugin:
     """A plugin that could not be loaded."""
 
     name: str
@@ -58,7 +58,7 @@ class Failure:
 @frozen
 class Registry:
     components: tuple[Component, ...]
-    failures: tuple[Failure, ...] = ()
+    failures: tuple[BrokenPlugin, ...] = ()
 
     @classmethod
     def discover(cls) -> Self:
@@ -70,12 +70,12 @@ class Registry:
             try:
                 components += list(_components(point.load(), package, version))
             except (Exception, SystemExit) as error:
-                failures.append(Failure(point.name, package, version, f"{type(error).__name__}: {error}"))
+                failures.append(BrokenPlugin(point.name, package, version, f"{type(error).__name__}: {error}"))
         components.sort(key=lambda c: (list(FAMILIES).index(c.family), c.name, c.package))
         return cls(tuple(components), tuple(failures))
 
     def adding(self, family: str, name: str, factory: type) -> Self:
-        """With one more component, from a script rather than an installed package."""
+        """A registry with one more component, from a script rather than an installed package."""
         return evolve(self, components=(*self.components, Component(name, family, factory, factory.__module__, "")))
 
     def clash(self, component: Component) -> str | None:

@@ -5,21 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
 
 
 def save_arrays(path: Path, kind: str, version: int, header: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
-    from safetensors.numpy import save
-
     metadata = {"steadybeam": json.dumps({"kind": kind, "version": version, **header})}
     path.write_bytes(save({name: array.copy(order="C") for name, array in arrays.items()}, metadata))
 
 
 def load_arrays(path: Path, kind: str, version: int) -> tuple[dict[str, Any], dict[str, Array]]:
     """The header and arrays of a file of this kind, in this format version or an earlier one."""
-    from safetensors import SafetensorError, safe_open
-
     require(path.is_file(), f"There is no {kind} file at '{path}'.")
     try:
         with safe_open(path, "numpy") as file:

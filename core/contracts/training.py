@@ -7,9 +7,7 @@ from attrs import field, frozen
 
 from steadybeam.core.contracts.protocols import Predictor, Progress, silent
 from steadybeam.core.contracts.registry import Registry
-from steadybeam.core.values.anatomy import Anatomy
 from steadybeam.core.values.grid import Array
-from steadybeam.core.values.scenarios import Scenario
 
 Pairs = Sequence[tuple[Any, Any]]  # a predictor's inputs and outputs, perhaps loaded only when asked for
 
@@ -46,17 +44,10 @@ class Resumable(Protocol):
         """`fit`, an epoch at a time. Loss terms come from the registry. Yields at least once."""
 
 
-class Domain(Protocol):
-    """The range of cases that a predictor learnt from."""
-
-    @property
-    def cohort(self) -> str:
-        """In words, such as "40 simulated patients"."""
-
-    def check(self, anatomy: Anatomy, scenarios: Sequence[Scenario]) -> list[str]:
-        """Notes on a case that lies somewhat outside. One that lies far outside raises SteadybeamError."""
-
-
 @runtime_checkable
 class KnowsDomain(Protocol):
-    def training_domain(self) -> Domain: ...
+    def training_domain(self) -> Any:
+        """The range of cases that it learnt from. Its `cohort` says it in words, such as "40 simulated patients".
+
+        Its `check(anatomy, scenarios)` gives notes on a case that lies somewhat outside, and refuses one far outside.
+        """

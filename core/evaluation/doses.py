@@ -7,16 +7,15 @@ from functools import reduce
 import numpy as np
 from attrs import evolve, frozen
 
+from steadybeam.core.compute import Clock
 from steadybeam.core.contracts.config import AccuracySettings
 from steadybeam.core.contracts.protocols import DoseEngine
 from steadybeam.core.errors import SteadybeamError, require
-from steadybeam.core.evaluation.clock import Clock
 from steadybeam.core.physics.frame import BeamFrame
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
 from steadybeam.core.values.scene import Scene
 
@@ -68,18 +67,9 @@ class Calculator:
     ) -> Iterator[Dose]:
         """Each scenario's dose in turn, to an uncertainty of `percent`, or to the lesser accuracy if it `suffices`."""
         scene, body = self.scene, self.scene.body.on(self.scene.grid).values > 0
-        request = DoseRequest(
-            scene.spr,
-            self.machine,
-            plan,
-            scene.grid,
-            scenarios,
-            seed=1000 * self.seed + stream,
-            uncertainty_percent=percent or self.accuracy.percent,
-            protons=self.accuracy.protons,
-            focus=scene.target.core(0.5) if scene.targets else None,
-            let=let,
-        )
+        request = DoseRequest(scene.spr, self.machine, plan, scene.grid, scenarios, 1000 * self.seed + stream, let=let)
+        request = evolve(request, uncertainty_percent=percent or self.accuracy.percent, protons=self.accuracy.protons)
+        request = evolve(request, focus=scene.target.core(0.5) if scene.targets else None)
 
         def for_users(dose: Dose) -> Dose:
             require(

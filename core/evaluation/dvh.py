@@ -15,7 +15,7 @@ REPORTED = ("D98", "D95", "D50", "D10", "D2", "D0.03cc", "mean")
 
 
 def dvh(dose_gy: Array, structure: Structure) -> Dvh:
-    """From a dose on the whole dose grid. The bins span the region's own doses, so its extremes are exact."""
+    """A structure's histogram of a dose on the whole grid. The bins span its own doses, so its extremes are exact."""
     values = dose_gy.ravel()[structure.voxels]
     low, high = float(values.min()), float(values.max())
     bins = ((values - low) * ((BINS - 0.01) / max(high - low, 1e-12))).astype(np.intp)
@@ -25,7 +25,7 @@ def dvh(dose_gy: Array, structure: Structure) -> Dvh:
 
 
 def statistic(histogram: Dvh, metric: Metric, prescription_gy: float) -> float:
-    """In Gy, or for `V` in per cent of the region."""
+    """One figure from a histogram: in Gy, or for `V` in per cent of the region."""
     match metric.kind:
         case "D":
             percent = metric.at if metric.unit == "%" else 100 * metric.at / histogram.volume_cc

@@ -5,16 +5,15 @@ from typing import Any, Self
 
 from attrs import Factory, evolve, field, frozen
 
+from steadybeam.core.compute import Clock
 from steadybeam.core.contracts.config import Config
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.contracts.registry import Registry
-from steadybeam.core.evaluation.clock import Clock
 from steadybeam.core.evaluation.doses import Calculator
 from steadybeam.core.evaluation.verify import Verifier
-from steadybeam.core.patient.beams import aimed_beams
 from steadybeam.core.patient.labels import labelled
-from steadybeam.core.patient.scene import prepare
+from steadybeam.core.patient.scene import aimed_beams, prepare
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.machine import Machine

@@ -1,8 +1,9 @@
-"""Refuses a plan whose dose cannot be calculated truthfully, and names why."""
+"""Plan checks: they refuse a plan whose dose cannot be calculated truthfully, and name why."""
 
 from collections.abc import Iterator
 
 import numpy as np
+import scipy
 from attrs import evolve
 
 from steadybeam.core.errors import require
@@ -105,8 +106,6 @@ def _delivery(machine: Machine, beam: Beam, paths: Paths) -> Iterator[str]:
 
 def _doubtful_numbers(scene: Scene) -> Iterator[Doubt]:
     """Where the CT number says too little of the material."""
-    from scipy.ndimage import label
-
     calibration, grid = scene.medium.calibration, scene.spr.grid
     hu, trusted = scene.case.ct.within(grid, -1000).values, scene.spr.values <= 2 * water.AIR_SPR
     for material in scene.medium.materials:
@@ -121,6 +120,6 @@ def _doubtful_numbers(scene: Scene) -> Iterator[Doubt]:
     }
     for problem, where in kinds.items():
         if box := Volume(grid, where & ~trusted).trimmed():
-            labels, _ = label(box.values)
+            labels, _ = scipy.ndimage.label(box.values)
             bulk = np.bincount(labels.ravel()) * grid.voxel_cc > SEED_CC
             yield Doubt(problem, Volume(box.grid, bulk[labels] & box.values), PATH_MM)

@@ -17,6 +17,7 @@ from steadybeam.core.values.results import Dvh, Dvhs, Evaluation, ScenarioDoses,
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import TARGET, Scene, Structure
 
+Doses = Iterator[tuple[Scenario, Dose]]
 Goals = Sequence[tuple[str, Goal]]  # each with the key of its structure
 # The target's coverage and hot spot, whose worst scenarios are calculated to the full accuracy.
 DECIDING = [(TARGET, Goal.parse(f"{TARGET}: {text}")) for text in ("D98 >= 0 %", "D2 <= 1000 %")]
@@ -34,11 +35,11 @@ class Verifier:
 
     def __call__(self, plan: Plan, stream: int = Stream.VERIFY, background: Dose | None = None) -> Evaluation:
         """The evaluation of a plan, on top of any dose that was given before."""
-        doses, structures = self._doses(plan, stream, background), self.calculator.scene.structures
+        doses, scene = self._doses(plan, stream, background), self.calculator.scene
         with self.calculator.clock.on("monte_carlo"):
-            return verify(doses, self.scenarios, structures, self.goals, self.prescription_gy, self.calculator.name)
+            return verify(doses, self.scenarios, scene, self.goals, self.prescription_gy, self.calculator.name)
 
-    def _doses(self, plan: Plan, stream: int, background: Dose | None) -> Iterator[tuple[Scenario, Dose]]:
+    def _doses(self, plan: Plan, stream: int, background: Dose | None) -> Doses:
         """After the nominal scenario come the harshest, so that the mild ones need fewer protons."""
         worst = np.full(len(DECIDING), -np.inf)
         harshness = np.linalg.norm(as_beams_see(plan, self.calculator.machine, self.scenarios)[1:], axis=1).round()
@@ -66,17 +67,13 @@ class Verifier:
 
 
 def verify(
-    doses: Iterator[tuple[Scenario, Dose]],
-    scenarios: tuple[Scenario, ...],
-    structures: Mapping[str, Structure],
-    goals: Goals,
-    prescription_gy: float,
-    engine: str,
+    doses: Doses, scenarios: tuple[Scenario, ...], scene: Scene, goals: Goals, prescription_gy: float, engine: str
 ) -> Evaluation:
     """Histograms and verdicts from the scenarios' doses, which come one at a time with the nominal one first."""
     _, nominal = first = next(doses)
     box = coarsened(irradiated(nominal.volume, 0.03, 10), len(scenarios))
     kept, found = np.empty((len(scenarios), *box.shape), np.float16), {}
+    structures = scene.structures
     for scenario, dose in chain([first], doses):
         kept[scenarios.index(scenario)] = dose.volume.within(box).values
         found[scenario] = [dvh(dose.gy, each) for each in structures.values()], dose.protons, dose.uncertainty_percent

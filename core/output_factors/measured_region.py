@@ -20,13 +20,9 @@ def outside(measured: Fields, fields: Fields) -> Array:
     """For each field, why it is outside what was measured; empty text if it is inside."""
     reasons = np.full(len(fields), "", object)
     reasons[distance_to_nearest(measured, fields) > 1] = "no similar field was measured"
+    known_ratio, ratio = (each.modulation_cm / each.range_cm for each in (measured, fields))
     for name, known, asked, slack in (
-        (
-            "modulation / range",
-            measured.modulation_cm / measured.range_cm,
-            fields.modulation_cm / fields.range_cm,
-            0.02,
-        ),
+        ("modulation / range", known_ratio, ratio, 0.02),
         ("field size", measured.size_cm, fields.size_cm, 1e-6),
         ("modulation", measured.modulation_cm, fields.modulation_cm, 1e-6),
         ("range", measured.range_cm, fields.range_cm, 1e-6),

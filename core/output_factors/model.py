@@ -56,7 +56,7 @@ class OutputFactorModel:
 
 
 @frozen(eq=False)
-class Prediction:
+class PredictedFactors:
     predicted: Array  # NaN for a room or snout that was never measured
     lower: Array  # of 95 % of new measurements
     upper: Array
@@ -165,13 +165,13 @@ def fit(
     )
 
 
-def predict(model: OutputFactorModel, fields: Fields) -> Prediction:
+def predict(model: OutputFactorModel, fields: Fields) -> PredictedFactors:
     answers = np.full((3, len(fields)), np.nan)
     reasons = np.full(len(fields), f"this {' and '.join(model.parts[0].setup)} was never measured", object)
     for part, mine in _shares(model, fields):
         answers[:, mine] = cv.predict_with_interval(part.predictor, fields[mine])
         reasons[mine] = outside(part.measured, fields[mine])
-    return Prediction(answers[0], answers[1], answers[2], reasons)
+    return PredictedFactors(answers[0], answers[1], answers[2], reasons)
 
 
 def suggest(model: OutputFactorModel, count: int, candidates: Fields | None = None, seed: int = 0) -> list[Suggestion]:

@@ -6,7 +6,7 @@ import numpy as np
 from attrs import frozen
 
 from steadybeam.core.errors import require
-from steadybeam.core.output_factors.model import OutputFactorModel, Prediction, predict
+from steadybeam.core.output_factors.model import OutputFactorModel, PredictedFactors, predict
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import PatientFields, monitor_units
 
@@ -22,7 +22,7 @@ class MuCheck:
     gy_per_mu: float
     rbe: float
     tolerance_percent: float  # against the model
-    prediction: Prediction
+    prediction: PredictedFactors
     model_mu: Array
     measured_mu: Array  # NaN for a field that was not measured
     difference_percent: Array  # of the clinic's MU, or else the model's, from the measured MU, or else the model's

@@ -29,7 +29,7 @@ class LearningPoint:
 
 
 @frozen
-class Comparison:
+class PairedTest:
     """Two-tailed paired t-tests on the held-out rows. A p is None if the two models' errors do not differ."""
 
     first: str
@@ -64,13 +64,13 @@ class Study:
         }
 
     @property
-    def comparisons(self) -> list[Comparison]:
+    def comparisons(self) -> list[PairedTest]:
         def p(a: Array, b: Array) -> float | None:
             return float(ttest_rel(a, b).pvalue) if np.ptp(a - b) > 1e-9 else None
 
         errors = {name: trial.errors_percent for name, trial in self.trials.items()}
         return [
-            Comparison(first, second, p(a, b), p(np.abs(a), np.abs(b)))
+            PairedTest(first, second, p(a, b), p(np.abs(a), np.abs(b)))
             for (first, a), (second, b) in combinations(errors.items(), 2)
         ]
 

@@ -16,7 +16,7 @@ Split = tuple[Measurements, Measurements]  # to fit, and to test
 
 @frozen
 class Accuracy:
-    """An error is the prediction less the measurement, in per cent of the measurement."""
+    """How near predictions come. An error is the prediction less the measurement, in per cent of the latter."""
 
     rows: int
     within_2_percent: float

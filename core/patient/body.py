@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 
 from steadybeam.core.errors import require
 from steadybeam.core.patient.regions import union
@@ -25,9 +26,9 @@ def body_of(ct: Volume, drawn: Sequence[Roi]) -> tuple[Roi, list[str]]:
     holes = _holes(shares >= 0.5)
     if not holes.any():
         return external, []
-    from scipy.ndimage import maximum_filter
-
-    filled = Roi(external.name, Volume(grid, np.maximum(shares, maximum_filter(holes, (3, 3, 1)))), "EXTERNAL")
+    filled = Roi(
+        external.name, Volume(grid, np.maximum(shares, scipy.ndimage.maximum_filter(holes, (3, 3, 1)))), "EXTERNAL"
+    )
     tissue_cc = (ct.within(grid, -1000).values[holes] > LUNG_ABOVE_HU).sum() * grid.voxel_cc
     note = f"The External has holes with {tissue_cc:.0f} cc of tissue in them. They count as body."
     return filled, [note] if tissue_cc >= 1 else []
@@ -35,27 +36,23 @@ def body_of(ct: Volume, drawn: Sequence[Roi]) -> tuple[Roi, list[str]]:
 
 def _derived(ct: Volume) -> Roi:
     """The largest connected body of tissue, with its airways and all else that it encloses."""
-    from scipy import ndimage
-
-    core = ndimage.minimum_filter(ct.values > BODY_ABOVE_HU, (3, 3, 1), mode="nearest")  # parts it from the couch
-    labels, count = ndimage.label(core)
+    core = scipy.ndimage.minimum_filter(ct.values > BODY_ABOVE_HU, (3, 3, 1), mode="nearest")  # parts it from the couch
+    labels, count = scipy.ndimage.label(core)
     require(count, "The CT holds nothing denser than lung, so no body can be found. Check the series.")
     largest = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
-    body = Volume(ct.grid, ndimage.maximum_filter(largest, (5, 5, 1)) & (ct.values > SKIN_ABOVE_HU)).trimmed()
+    body = Volume(ct.grid, scipy.ndimage.maximum_filter(largest, (5, 5, 1)) & (ct.values > SKIN_ABOVE_HU)).trimmed()
     assert body
     half = np.rint(OPENING_MM / 2 / np.array(ct.grid.spacing_mm)).astype(int)
-    wider = ndimage.maximum_filter(np.pad(body.values, half[:, None]), 2 * half + 1)
-    closed = ndimage.minimum_filter(wider, 2 * half + 1)[tuple(map(slice, half, half + body.grid.shape))]
+    wider = scipy.ndimage.maximum_filter(np.pad(body.values, half[:, None]), 2 * half + 1)
+    closed = scipy.ndimage.minimum_filter(wider, 2 * half + 1)[tuple(map(slice, half, half + body.grid.shape))]
     return Roi("External", Volume(body.grid, (closed | _holes(closed)).astype(np.float32)), "EXTERNAL")
 
 
 def _holes(inside: Array) -> Array:
     """What is enclosed within its axial slice."""
-    from scipy.ndimage import label
-
     holes = np.zeros(inside.shape[::-1], bool)
     for found, plane in zip(holes, np.ascontiguousarray(inside.T), strict=True):
-        air, count = label(np.pad(~plane, 1, constant_values=True))
+        air, count = scipy.ndimage.label(np.pad(~plane, 1, constant_values=True))
         if count > 1:
             found[:] = air[1:-1, 1:-1] > 1
     return holes.T

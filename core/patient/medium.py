@@ -30,7 +30,7 @@ def medium_of(
     reach: Grid,
     boluses: dict[Boluses, list[Roi]],
 ) -> Medium:
-    """On the CT's lattice, in a box around the body and whatever else lies within `reach` of the beams.
+    """What the beams cross, in a box of the CT's lattice around the body and all else within their `reach`.
 
     `boluses` holds each set of them that a beam refers to, by their numbers.
     """
@@ -65,14 +65,8 @@ def medium_of(
         return Volume(grid, np.maximum(spr, np.float32(AIR_SPR), out=spr))
 
     listed = (*applied, *(Material(roi, None, "the CT") for roi in scanned))
-    return Medium(
-        {key: wearing(group) for key, group in boluses.items()},
-        listed,
-        loose,
-        tuple(doubts),
-        calibration,
-        config.ignored_wet_mm,
-    )
+    spr = {key: wearing(group) for key, group in boluses.items()}
+    return Medium(spr, listed, loose, tuple(doubts), calibration, config.ignored_wet_mm)
 
 
 def _is_there(roi: Roi, worn: Collection[Roi]) -> bool:

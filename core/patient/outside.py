@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
+import scipy
 from attrs import frozen
 
 from steadybeam.core.patient.regions import around, common
@@ -24,12 +25,10 @@ WIDE_IF_FOUND, WIDE_IF_NOT = 0.85, 0.35  # ...by whether the CT shows a couch wh
 
 def shown(ct: Volume, calibration: Calibration, box: Grid) -> Array:
     """In a box, the stopping-power ratio of all that is not air, and zero elsewhere."""
-    from scipy.ndimage import uniform_filter
-
     hu, sample = ct.within(box, -1000).values, ct.values[::4, ::4, ::4]
     air_hu = np.median(np.append(sample[sample < AIR_HU[1] + ABOVE_AIR_HU], AIR_HU[0])).clip(*AIR_HU)
     size = 2 * np.ceil(SMOOTHING_MM / 2 / np.array(box.spacing_mm[:2]) - 0.5).astype(int) + 1
-    matter = uniform_filter(hu, (*size, 1)) > air_hu + ABOVE_AIR_HU
+    matter = scipy.ndimage.uniform_filter(hu, (*size, 1)) > air_hu + ABOVE_AIR_HU
     spr = np.zeros(box.shape, np.float32)
     spr[matter] = calibration.ratio(hu[matter])
     return spr

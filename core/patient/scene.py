@@ -10,10 +10,9 @@ from steadybeam.core.contracts.config import Config
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_memory
 from steadybeam.core.patient import roles
-from steadybeam.core.patient.beams import aimed_beams
 from steadybeam.core.patient.body import body_of
 from steadybeam.core.patient.labels import labelled, required_label
-from steadybeam.core.patient.materials import Materials, boluses_of
+from steadybeam.core.patient.materials import Materials, boluses_of, drawn_boluses
 from steadybeam.core.patient.medium import medium_of
 from steadybeam.core.patient.regions import around, union
 from steadybeam.core.patient.structures import RINGS, check_target, rings, structure_of
@@ -22,7 +21,7 @@ from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.machine import Machine
-from steadybeam.core.values.plan import Plan
+from steadybeam.core.values.plan import Beam, Plan
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import BODY, TARGET, Contoured, Scene
 
@@ -126,3 +125,14 @@ def _reach(
         crossed += [frame.covers(coarse, np.concatenate(aims), margin_mm)] if beam.spots or voxels else []
     paths = Volume(coarse, np.any(crossed, 0)).trimmed()
     return world.covering(paths.grid.bounds_mm) if paths else world
+
+
+def aimed_beams(scene: Contoured, config: Config, machine: Machine, calibration: Calibration) -> Plan:
+    """A plan with no spots yet. A beam with no isocentre of its own aims at the target, and each has every bolus."""
+    centre_mm = np.average(scene.grid.points(scene.target.voxels), 0, scene.target.coverage).round(1)
+    case, course, beams = scene.case, config.prescription, []
+    for number, own in enumerate(config.beams, 1):
+        beam = Beam(own.gantry_deg % 360, own.couch_deg % 360, own.isocentre_mm or centre_mm, number=number)
+        beams.append(evolve(beam, name=f"B{number} G{beam.gantry_deg:.0f}", boluses=drawn_boluses(case)))
+    plan = Plan(tuple(beams), course.fractions, machine.name, case.position, case.frame_of_reference, course.dose_gy)
+    return evolve(plan, calibration_name=calibration.name)

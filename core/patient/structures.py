@@ -12,7 +12,7 @@ RINGS = {"ring_0_10": (0, 10), "ring_10_20": (10, 20)}  # mm from the CTV, insid
 
 
 def structure_of(roi: Roi, body: Volume) -> Structure | None:
-    """On the grid of `body`, each voxel's share in it. There is no dose outside the body, so that part is left out."""
+    """An ROI on the grid of `body`. There is no dose outside the body, so that part is left out."""
     if not roi.coverage:
         return None
     box = body.grid.covering(roi.coverage.grid.bounds_mm)
@@ -29,7 +29,7 @@ def structure_of(roi: Roi, body: Volume) -> Structure | None:
 
 
 def check_target(target: Roi, structure: Structure | None, ct: Grid) -> None:
-    """A target that is drawn up to the CT's last voxels, or past them, may go on where nothing can be planned."""
+    """Refuses a target that lies mostly outside the body, or that reaches the CT's end and may go on beyond it."""
     shape = target.shape and target.shape.trimmed(0.1 * float(target.shape.values.max()))
     margin_mm = (ct.bounds_mm - shape.grid.bounds_mm) * [[-1], [1]] if shape else np.inf
     for end, axis in np.argwhere(margin_mm < np.divide(ct.spacing_mm, 2)):

@@ -19,6 +19,6 @@ def spr_from_density(g_cc: float) -> float:
 
 
 def spr_from_electrons(relative_density: float, excitation_ev: float) -> float:
-    """By Bethe's formula, from the electron density relative to water and the mean excitation energy."""
+    """The ratio by Bethe's formula, from the relative electron density and the mean excitation energy."""
     ratio = (BETHE_BRACKET - math.log(excitation_ev)) / (BETHE_BRACKET - math.log(WATER_EXCITATION_EV))
     return relative_density * ratio

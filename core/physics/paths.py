@@ -32,8 +32,7 @@ class Paths:
     def of(cls, scene: Scene, machine: Machine, beam: Beam, position: str) -> Self:
         frame, spr = BeamFrame.of(beam, position, machine.sad_mm), scene.medium.spr[beam.boluses]
         ranges_mm = [Pencil.of(machine, layer.energy_mev, layer.shifter).range_mm for layer in beam.layers]
-        spots_mm = np.concatenate([layer.xy_mm for layer in beam.layers])
-        xy_mm, ray = np.unique(2 * np.rint(spots_mm / 2), axis=0, return_inverse=True)
+        xy_mm, ray = np.unique(2 * np.rint(beam.xy_mm / 2), axis=0, return_inverse=True)
         longest_mm = np.zeros(len(xy_mm))
         np.maximum.at(longest_mm, ray, np.repeat(ranges_mm, [len(layer.meterset) for layer in beam.layers]))
         ends_mm = np.concatenate([planes_mm(grid, frame) for grid in (scene.case.ct.grid, spr.grid)])

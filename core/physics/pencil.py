@@ -26,7 +26,7 @@ class Pencil:
     def of(
         cls, machine: Machine, energy_mev: float, setting: ShifterSetting | None = None, entry_w_mm: float = 0
     ) -> Self:
-        """`entry_w_mm` is where the air ends, and the volume that an engine transports through begins."""
+        """The beam of one energy. `entry_w_mm` is where the air ends, and the volume that is transported begins."""
         source = machine.source(energy_mev)
         sigma, angle = source.sigma_mm, source.divergence_rad
         moments = drift(np.stack([sigma**2, source.correlation * sigma * angle, angle**2], -1), machine.reference_mm)

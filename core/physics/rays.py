@@ -4,6 +4,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+import scipy
 from attrs import frozen
 
 from steadybeam.core.compute import kernel
@@ -55,9 +56,7 @@ class DepthMap:
 
     @classmethod
     def trace(cls, spr: Volume, frame: BeamFrame, xy_mm: Array, margin_mm: float = 0, blur_mm: float = 0) -> Self:
-        """Over the box around some rays. `blur_mm` mixes neighbouring rays, as scattering does."""
-        from scipy.ndimage import gaussian_filter
-
+        """The depths over the box around some rays. `blur_mm` mixes neighbouring rays, as scattering does."""
         pitch_mm, w_mm = 1.5, planes_mm(spr.grid, frame)
         border_mm = margin_mm + 2.5 * blur_mm + pitch_mm
         low, high = (xy_mm.min(0) - border_mm) // pitch_mm * pitch_mm, xy_mm.max(0) + border_mm
@@ -65,7 +64,7 @@ class DepthMap:
         rays = np.stack(np.meshgrid(grid.centres(0), grid.centres(1), indexing="ij"), -1).reshape(-1, 2)
         depth = depths_mm(spr, frame, rays, w_mm).reshape(grid.shape)
         if blur_mm:
-            depth = gaussian_filter(depth, blur_mm / pitch_mm, axes=(0, 1), mode="nearest", truncate=2.5)
+            depth = scipy.ndimage.gaussian_filter(depth, blur_mm / pitch_mm, axes=(0, 1), mode="nearest", truncate=2.5)
         return cls(frame, Volume(grid, depth))
 
     def at(self, xyw_mm: Array) -> Array:

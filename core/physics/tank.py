@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from attrs import frozen
 
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Beam, Layer, Plan
-from steadybeam.core.values.request import DoseRequest
 
 DEPTH_STEPS = 300
 WALL_MM = 60.0  # of water around the chamber

@@ -22,7 +22,7 @@ def _beta_squared(energy_mev: ArrayLike) -> Array:
 
 
 def stopping_power(energy_mev: ArrayLike) -> Array:
-    """In MeV/mm, by Bethe's formula. The one inside the logarithm keeps it finite as the proton stops."""
+    """The energy loss in MeV/mm, by Bethe's formula. The one inside the logarithm keeps it finite at rest."""
     beta2 = _beta_squared(np.maximum(energy_mev, 0.05))
     logarithm = np.log1p(2 * ELECTRON_MEV * beta2 / (1 - beta2) / EXCITATION_MEV)
     return np.asarray(BETHE_MEV_MM / beta2 * (logarithm - beta2))
@@ -38,7 +38,7 @@ ENERGIES_MEV = np.linspace(0, MAX_MEV**0.5, 2000) ** 2
 
 
 def integral(per_mev: Array) -> Array:
-    """From rest up to each of `ENERGIES_MEV`."""
+    """The integral of a function of energy, from rest up to each of `ENERGIES_MEV`."""
     return np.append(0, np.cumsum((per_mev[1:] + per_mev[:-1]) / 2 * np.diff(ENERGIES_MEV)))
 
 

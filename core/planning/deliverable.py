@@ -1,4 +1,4 @@
-"""Spot weights within a machine's smallest and largest MU."""
+"""Minimum-MU rounding: spot weights within a machine's smallest and largest MU."""
 
 import numpy as np
 

@@ -73,7 +73,7 @@ class Objective:
         return value.item() + float(price), np.concatenate([np.zeros(0), *constraints]), pullback
 
     def matching(self, dvhs: Dvhs, doses: Array, config: Config) -> Self:
-        """With each constraint's statistic of some doses made equal to that in their evaluation."""
+        """A copy in which each constraint's statistic of some doses equals that in their evaluation."""
 
         def matched(limit: Limit) -> Limit:
             dose, wary = doses[:, self.sample.regions[limit.label].columns], limit.goal in config.constraints

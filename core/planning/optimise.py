@@ -16,7 +16,7 @@ from steadybeam.core.evaluation.verify import Verifier
 from steadybeam.core.patient.labels import labelled
 from steadybeam.core.planning.deliverable import about_limits, deliverable, kept_by_rounding
 from steadybeam.core.planning.problem import PlanningProblem
-from steadybeam.core.planning.smoother import Smoother
+from steadybeam.core.planning.sample import Smoother
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Delivery
@@ -39,6 +39,8 @@ class Optimiser:
     mu: Array  # the starting weights, at first
     background: Dose | None = None  # the dose that the plan comes on top of
     progress: Progress = silent
+    config: Config = field(init=False)
+    delivery: Delivery = field(init=False)
     lower: Array = field(init=False)
     upper: Array = field(init=False)
     correction: Array | float = 0.0
@@ -46,15 +48,8 @@ class Optimiser:
     limited: str = ""  # how the machine's MU limits bind, if they do
 
     def __attrs_post_init__(self) -> None:
+        self.config, self.delivery = self.problem.config, self.problem.request.machine.delivery
         self.lower, self.upper = np.zeros_like(self.mu), np.full_like(self.mu, self.delivery.max_mu or np.inf)
-
-    @property
-    def config(self) -> Config:
-        return self.problem.config
-
-    @property
-    def delivery(self) -> Delivery:
-        return self.problem.request.machine.delivery
 
     def plan(self) -> Plan:
         """After the configured solver runs: scaled to the prescription, and within the machine's MU limits."""

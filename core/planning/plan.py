@@ -17,10 +17,9 @@ from steadybeam.core.prediction.examples import example_of, prepared
 from steadybeam.core.prediction.predict import predict
 from steadybeam.core.values.anatomy import VOXEL_MM, Example
 from steadybeam.core.values.case import Case
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.results import Prediction
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import BODY, Scene

@@ -1,9 +1,10 @@
 """A planning problem: spots, sampled voxels, an operator, and what is asked of the dose."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
+import scipy
 import torch
 from attrs import evolve, frozen
 
@@ -18,13 +19,11 @@ from steadybeam.core.patient.labels import label_of, labelled, required_label
 from steadybeam.core.planning.objective import Objective
 from steadybeam.core.planning.sample import Sample
 from steadybeam.core.planning.terms import Limit, Term
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.results import Prediction
-from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import Scene, Structure
 
 NORMALISED_WITHIN_PERCENT = 0.03
@@ -85,7 +84,7 @@ class PlanningProblem:
         if config.linear:
             linear = Compiled.of([registry.create("constraint", choice) for choice in config.linear], plan, mean_rows)
             linear.check_feasible(request.machine.delivery.max_mu)
-        objective = _objective(scene, sample, request.scenarios, config, registry, prediction)
+        objective = _objective(scene, sample, request, config, registry, prediction)
         unit_mu = start_mu.mean() * (start_mu / start_mu.mean()) ** UNIT_POWER
         return cls(config, request, engine, operator, objective, linear, used, given, start_mu, unit_mu)
 
@@ -98,8 +97,6 @@ class PlanningProblem:
 
     def for_solver(self, mu: Array, lower_mu: Array, upper_mu: Array, correction: Array | float) -> Problem:
         """The problem over the spots' variables, followed by any that the cost's epigraph adds."""
-        from scipy.sparse import diags_array
-
         spots, epigraph, margin = len(mu), self.objective.epigraph, self.config.margin_percent
         extras, offset = len(epigraph.price) if epigraph else 0, correction + self.background
 
@@ -123,7 +120,7 @@ class PlanningProblem:
         linear = None
         if self.linear:
             rows = self.linear.on_mu(self._mean_corrections_gy(offset), self.start_mu)
-            matrix = rows.matrix @ diags_array(self.unit_mu, shape=(spots, spots + extras))
+            matrix = rows.matrix @ scipy.sparse.diags_array(self.unit_mu, shape=(spots, spots + extras))
             linear = LinearConstraints(matrix.tocsr(), rows.limit - margin)
         return Problem(evaluate, start, lower, upper, linear, margin, self.objective.groups)
 
@@ -162,12 +159,12 @@ def _start(plan: Plan) -> Array:
 def _objective(
     scene: Scene,
     sample: Sample,
-    scenarios: Sequence[Scenario],
+    request: DoseRequest,
     config: Config,
     registry: Registry,
     prediction: Prediction | None,
 ) -> Objective:
-    dose_gy = config.prescription.dose_gy
+    dose_gy, scenarios = config.prescription.dose_gy, request.scenarios
 
     def limits(goals: Iterable[Goal]) -> list[Limit]:
         return [

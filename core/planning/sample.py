@@ -1,15 +1,16 @@
 """The voxels that the optimiser looks at: all of the target's edge, and fewer the further out they lie."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import scipy
 from attrs import frozen
 
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.values.grid import Array, Grid
 from steadybeam.core.values.machine import Machine
-from steadybeam.core.values.plan import Beam, Plan
+from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.scene import BODY, Scene
 
 # The volume that one sample stands for, in mm³, by distance from a target; inside it is negative.
@@ -19,6 +20,7 @@ OUT_OF_BEAM = 16  # times as sparse again
 FEWEST = 250  # in any region that a goal names
 HELD = 8  # times as many of both in a region whose constraint could be breached away from the targets
 LATTICE = np.array([0.8191725134, 0.6710436067, 0.5497004779])  # Roberts's sequence: an even dither in three dimensions
+SMOOTHING_VOXELS = 0.8
 
 
 @frozen(eq=False)
@@ -35,17 +37,11 @@ class Sample:
     near: Array  # every voxel in and just around the targets
 
     @classmethod
-    def of(
-        cls,
-        scene: Scene,
-        machine: Machine,
-        plan: Plan,
-        labels: Iterable[str],
-        held: Iterable[str],
-    ) -> Self:
+    def of(cls, scene: Scene, machine: Machine, plan: Plan, labels: Iterable[str], held: Iterable[str]) -> Self:
         grid, structures = scene.grid, {label: scene.structures[label] for label in sorted(labels)}
         distance_mm = np.min([scene.structures[label].distance_mm(grid, 25) for label in scene.targets], 0).ravel()
-        in_beams = np.any([_path(grid, beam, plan, machine) for beam in plan.beams], 0).ravel()
+        paths = [BeamFrame.of(beam, plan.position, machine.sad_mm).covers(grid, beam.xy_mm, 12) for beam in plan.beams]
+        in_beams = np.any(paths, 0).ravel()
         near = np.flatnonzero(distance_mm < DISTANCE_MM[-1])
         mm3 = np.where(in_beams, np.float32(MM3_EACH[-1]), np.float32(MM3_EACH[-1] * OUT_OF_BEAM))
         mm3[near] = np.interp(distance_mm[near], DISTANCE_MM, MM3_EACH)
@@ -69,6 +65,25 @@ class Sample:
         return cls(chosen, regions, np.flatnonzero(distance_mm < 15))
 
 
-def _path(grid: Grid, beam: Beam, plan: Plan, machine: Machine) -> Array:
-    spots_mm = np.concatenate([layer.xy_mm for layer in beam.layers])
-    return BeamFrame.of(beam, plan.position, machine.sad_mm).covers(grid, spots_mm, 12)
+@frozen(eq=False)
+class Smoother:
+    """A Gaussian mean around each sampled voxel, so that the optimiser does not chase a Monte Carlo engine's noise."""
+
+    voxels: Array  # those that it reads
+    matrix: Any
+
+    @classmethod
+    def of(cls, grid: Grid, sampled: Array, near: Array) -> Self:
+        voxels, steps = np.union1d(sampled, near), np.argwhere(np.ones((3, 3, 3))) - 1
+        index = np.column_stack(np.unravel_index(sampled, grid.shape))[:, None] + steps
+        flat = np.ravel_multi_index(tuple(np.moveaxis(index, -1, 0)), grid.shape, mode="clip")
+        column = np.searchsorted(voxels, flat).clip(0, len(voxels) - 1)
+        weight = (voxels[column] == flat) * np.exp(-0.5 * (steps**2).sum(1) / SMOOTHING_VOXELS**2)
+        weight /= weight.sum(1, keepdims=True)
+        rows = np.arange(len(sampled) + 1) * len(steps)
+        return cls(
+            voxels,
+            scipy.sparse.csr_array(
+                (weight.ravel().astype(np.float32), column.ravel(), rows), (len(sampled), len(voxels))
+            ),
+        )

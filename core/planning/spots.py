@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from attrs import evolve
 
 from steadybeam.core.compute import parallel_map
@@ -110,8 +111,6 @@ def _fill(
 
 def _gap_to_target(frame: BeamFrame, target_mm: Array, scenarios: Sequence[Scenario], reach_mm: float) -> Volume:
     """Over (x, y, depth): positive within reach of where the target is in any scenario."""
-    from scipy.ndimage import distance_transform_edt
-
     moves = {(*(frame.axes[:2] @ s.shift_mm).round(1), s.density) for s in scenarios}
     moved = [target_mm * (1, 1, density) + (du, dv, 0) for du, dv, density in moves]
     pitch_mm = 1.5
@@ -120,7 +119,7 @@ def _gap_to_target(frame: BeamFrame, target_mm: Array, scenarios: Sequence[Scena
     empty = np.ones(grid.shape, bool)
     for points_mm in moved:
         empty[tuple(np.rint(grid.index(points_mm)).astype(int).T)] = False
-    return Volume(grid, (reach_mm - distance_transform_edt(empty, pitch_mm)).astype(np.float32))
+    return Volume(grid, (reach_mm - scipy.ndimage.distance_transform_edt(empty, pitch_mm)).astype(np.float32))
 
 
 def _shifter(machine: Machine, beam: Beam, wanted: str, ends_mm: Array, distance_mm: float) -> ShifterSetting | None:

@@ -92,7 +92,7 @@ class Limit:
         return evolve(self, percent=self.percent - self.sign * percent * min(0.2 + self.percent / 100, 1))
 
     def matching(self, histograms: Sequence[Dvh], dose: Array, prescription_gy: float, wary: bool) -> Self:
-        """With the `error` that makes its statistic of a dose equal that of an evaluation's histograms of it."""
+        """A copy with the `error` that makes its statistic of a dose equal that of an evaluation's histograms."""
         metric = Metric("D", 100 * (self.share or 0), "%") if self.goal.metric.kind == "V" else self.goal.metric
         found_gy = np.array([statistic(each, metric, prescription_gy) for each in histograms[: self.rows]])
         found = 100 * found_gy / prescription_gy

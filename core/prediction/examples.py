@@ -1,4 +1,4 @@
-"""From a patient to a training example: a plan, theirs or ours, recomputed in every scenario."""
+"""What predictors see of a patient, and training examples: a plan, theirs or ours, in every scenario."""
 
 from collections.abc import Collection
 
@@ -10,18 +10,20 @@ from steadybeam.core.evaluation.doses import Calculator
 from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.plan_checks import check_plan, matched
 from steadybeam.core.physics.frame import BeamFrame
-from steadybeam.core.prediction.anatomy import anatomy_of
+from steadybeam.core.physics.rays import water_depth
 from steadybeam.core.prediction.scores import region, target_level
 from steadybeam.core.prediction.screening import Arrangement
-from steadybeam.core.values.anatomy import VOXEL_MM, Example
+from steadybeam.core.values.anatomy import MARGIN_MM, VOXEL_MM, Anatomy, Example
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.goals import Metric
 from steadybeam.core.values.grid import vector
+from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.scenarios import Scenario
-from steadybeam.core.values.scene import BODY, TARGET, Scene
+from steadybeam.core.values.scene import BODY, TARGET, Scene, Structure
 
 COVERED = 0.8  # a plan whose CTV D95 is below this share of its median was made for another target
+REACH_MM = 100.0  # distances to the CTV are capped here, where the spatial loss's weight has levelled off
 
 
 def example_of(calculator: Calculator, plan: Plan, scenarios: tuple[Scenario, ...]) -> Example:
@@ -64,3 +66,28 @@ def check_case(job: Job, case: Case, plan: Plan | None, organs: Collection[str])
     require(not missing, f"No ROI plays {missing}. Name it with --roi or --patient-rois, or change --organs.")
     plan = plan.without_empty_spots() if plan else job.beams(scene)
     return [vector(BeamFrame.of(beam, plan.position, job.machine.sad_mm).axes[2]) for beam in plan.beams]
+
+
+def anatomy_of(scene: Scene, plan: Plan, machine: Machine) -> Anatomy:
+    """What a predictor sees of a scene on its own voxels. Only the directions of the plan's beams count."""
+    points_mm = scene.grid.points(scene.target.voxels)
+    reach_mm = MARGIN_MM + VOXEL_MM / 2
+    least = scene.grid.covering([points_mm.min(0) - reach_mm, points_mm.max(0) + reach_mm])
+    extra = -np.array(least.shape) % 4  # few distinct shapes, since torch compiles its kernels anew for each
+    box = least.part(-(extra // 2), least.shape + extra - extra // 2)
+    masks = {
+        role: scene.structures[role].on(scene.grid).within(box).values
+        for role in (TARGET, BODY, *scene.roles)
+        if role in scene.structures
+    }
+    frames = [BeamFrame.of(beam, plan.position, machine.sad_mm) for beam in plan.beams]
+    centres_mm, voxels = box.points(np.arange(box.size)), np.flatnonzero(masks[TARGET])
+    return Anatomy(
+        box,
+        scene.spr.within(box).values,
+        masks,
+        Structure("", voxels, masks[TARGET].ravel()[voxels], box.voxel_cc).distance_mm(box, REACH_MM),
+        np.array([water_depth(scene.spr, frame, centres_mm).reshape(box.shape) for frame in frames]),
+        np.array([frame.axes[2] for frame in frames]),
+        scene.case.simulated,
+    )

@@ -10,7 +10,7 @@ from steadybeam.core.contracts.protocols import Predictor
 from steadybeam.core.contracts.training import KnowsDomain
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.job import Job
-from steadybeam.core.prediction.anatomy import anatomy_of
+from steadybeam.core.prediction.examples import anatomy_of
 from steadybeam.core.prediction.scores import target_level
 from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
 from steadybeam.core.values.grid import Array, Volume

@@ -8,7 +8,7 @@ from steadybeam.core.values.grid import Array
 
 @frozen(eq=False)
 class Calibration:
-    """Linear between points, with `hu` ascending."""
+    """Stopping-power ratios at ascending CT numbers, and linear between them."""
 
     name: str
     hu: Array = field(repr=False)

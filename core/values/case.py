@@ -20,7 +20,7 @@ DEVICES = ("SUPPORT", "FIXATION", "BOLUS")  # the kinds of ROI that are in the b
 
 @frozen(eq=False)
 class Roi:
-    """`coverage` is the share of each voxel inside, in a box around the region; None for a region with no volume."""
+    """A named region. `coverage` is the share of each voxel inside, in a box around it; None if it has no volume."""
 
     name: str
     coverage: Volume | None

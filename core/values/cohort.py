@@ -12,7 +12,7 @@ SPLITS = ("training", "validation", "test")
 
 
 def split_of(number: int) -> str:
-    """For the nth patient to join a cohort: one in ten each validates and tests, and a small cohort has both early."""
+    """The split of the nth patient to join. One in ten each validates and tests, and a small cohort has both."""
     return {1: "validation", 4: "test"}.get(number % 10, "training")
 
 

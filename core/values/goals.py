@@ -1,4 +1,4 @@
-"""Dose statistics and goals in the clinic's words: `rectum: V70Gy <= 15 % nominal weight 2`."""
+"""Dose statistics and goals in the clinic's words: `Organ: V70Gy <= 15 % nominal weight 2`."""
 
 import re
 from typing import Self
@@ -83,7 +83,7 @@ class Goal:
         match = GOAL.fullmatch(_tidy(rest)) if len(rest) < 200 else None
         if not roi.strip() or not match:
             raise SteadybeamError(
-                f"Cannot read the goal '{text}'. Write it like 'ctv: D98 >= 74 Gy' or 'rectum: V70Gy <= 15 %', "
+                f"Cannot read the goal '{text}'. Write it like 'ctv: D98 >= 74 Gy' or 'Organ: V70Gy <= 15 %', "
                 "then 'nominal' or 'weight 2' if wanted."
             )
         metric, (limit, unit) = Metric.parse(match["metric"]), _quantity(match["limit"], match["unit"])

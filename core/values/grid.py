@@ -27,7 +27,7 @@ def _counts(values: Iterable[int]) -> tuple[int, int, int]:
 
 @frozen
 class Grid:
-    """`origin_mm` is the centre of voxel [0, 0, 0]; indices grow with x, y and z."""
+    """Voxels along the patient's axes. `origin_mm` is the centre of voxel [0, 0, 0]; indices grow with x, y and z."""
 
     origin_mm: Vector = field(converter=vector)
     spacing_mm: Vector = field(converter=vector)
@@ -122,7 +122,7 @@ class Volume:
         return Volume(grid, values)
 
     def within(self, grid: Grid, outside: float = 0) -> "Volume":
-        """In another box of the same lattice, cut or padded. On any other lattice, the same as `on`."""
+        """The values in another box of the same lattice, cut or padded. On any other lattice, the same as `on`."""
         place = self.grid.index(grid.origin_mm)
         start = np.rint(place).astype(int)
         if not (np.allclose(grid.spacing_mm, self.grid.spacing_mm) and np.allclose(place, start, 0, 1e-3)):

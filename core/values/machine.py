@@ -76,7 +76,7 @@ class Machine:
         return "generic" if self.generic else self.name
 
     def source(self, energy_mev: float) -> Source:
-        """Linear between rows of the table."""
+        """The beam at a nominal energy, linear between rows of the table."""
         low, high = self.nominal_mev[[0, -1]]
         require(
             low - 1e-3 <= energy_mev <= high + 1e-3,
@@ -97,7 +97,7 @@ class Machine:
         raise SteadybeamError(f"{error} Add it to machine '{self.name}'.")
 
     def other_distances(self, beam: Beam) -> str:
-        """In words, if a beam states source distances that are not this machine's."""
+        """A sentence if a beam states source distances that are not this machine's; else empty text."""
         if not beam.sad_mm or np.allclose(np.divide(1, beam.sad_mm), np.divide(1, self.sad_mm), SAME_SAD, 1e-5):
             return ""
         words = "Beam {} has source distances of {:g} and {:g} mm, and the machine {:g} and {:g} mm."

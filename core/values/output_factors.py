@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from attrs import Factory, evolve, field, frozen
+from attrs.converters import optional
 from numpy.typing import ArrayLike
 
 from steadybeam.core.errors import SteadybeamError, require
@@ -24,7 +25,7 @@ BOUNDS = {
 
 
 def check_bounds(name: str, values: Array, where: Callable[[int], str], *, blanks: bool = False) -> None:
-    """`where` words the place of a value, given its index."""
+    """Refuses a value that no clinic would have. `where` words its place, given its index."""
     low, high, cure = BOUNDS[name]
     for index in np.flatnonzero(~((values >= low) & (values <= high) | (blanks & np.isnan(values))))[:1]:
         raise SteadybeamError(f"{where(int(index))}: {values[index]:g} is not between {low:g} and {high:g}. {cure}.")
@@ -32,10 +33,6 @@ def check_bounds(name: str, values: Array, where: Callable[[int], str], *, blank
 
 def _numbers(values: ArrayLike) -> Array:
     return np.array(values, dtype=float).ravel()
-
-
-def _optional_numbers(values: ArrayLike | None) -> Array | None:
-    return None if values is None else _numbers(values)
 
 
 def _days(values: ArrayLike | None) -> Array | None:
@@ -104,8 +101,8 @@ class OutputFactors:
     """Measured, or predicted with the 95 % interval of a new measurement."""
 
     value: Array = field(converter=_numbers)
-    lower: Array | None = field(default=None, converter=_optional_numbers)
-    upper: Array | None = field(default=None, converter=_optional_numbers)
+    lower: Array | None = field(default=None, converter=optional(_numbers))
+    upper: Array | None = field(default=None, converter=optional(_numbers))
 
 
 @frozen(eq=False)
@@ -129,12 +126,12 @@ class Measurements:
         return evolve(self, fields=self.fields[index], output_factor=self.output_factor[index], date=date)
 
     def without(self, rows: Collection[int]) -> Self:
-        """`rows` are numbered as in `fields.rows`."""
+        """All but some rows, which are numbered as in `fields.rows`."""
         return self[~np.isin(self.fields.rows, list(rows))]
 
     @property
     def examples(self) -> list[tuple[Fields, OutputFactors]]:
-        """As `Predictor.fit` takes them."""
+        """The measurements as `Predictor.fit` takes them."""
         return [(self.fields, OutputFactors(self.output_factor))]
 
 
@@ -144,8 +141,8 @@ class PatientFields:
 
     fields: Fields
     dose_gy: Array = field(converter=_numbers)  # RBE-weighted
-    mu: Array | None = field(default=None, converter=_optional_numbers)
-    output_factor: Array | None = field(default=None, converter=_optional_numbers)  # NaN where not measured
+    mu: Array | None = field(default=None, converter=optional(_numbers))
+    output_factor: Array | None = field(default=None, converter=optional(_numbers))  # NaN where not measured
     names: Sequence[str] = Factory(lambda self: [f"Row {row}" for row in self.fields.rows], takes_self=True)
     patient: str = field(default="", repr=False)
     reading: Reading = Factory(Reading)
@@ -165,7 +162,7 @@ class PatientFields:
 
 
 def monitor_units(dose_gy: Array, output_factor: Array, gy_per_mu: float, rbe: float) -> Array:
-    """`dose_gy` is RBE-weighted, and `gy_per_mu` is the reference field's physical dose."""
+    """The MU for an RBE-weighted dose. `gy_per_mu` is the reference field's physical dose."""
     require(
         1e-5 <= gy_per_mu <= 0.2,
         f"{gy_per_mu:g} is no believable reference dose per MU. Give it in Gy: 1 cGy per MU is 0.01.",

@@ -31,7 +31,7 @@ class Layer:
 
 @frozen(eq=False)
 class Beam:
-    """Angles are by IEC 61217."""
+    """One field of a plan, with its angles by IEC 61217."""
 
     gantry_deg: float
     couch_deg: float
@@ -48,6 +48,11 @@ class Beam:
     @property
     def spots(self) -> int:
         return sum(len(layer.meterset) for layer in self.layers)
+
+    @property
+    def xy_mm(self) -> Array:
+        """Every spot's position, layer by layer."""
+        return np.concatenate([layer.xy_mm for layer in self.layers])
 
     @property
     def meterset(self) -> float:
@@ -94,7 +99,7 @@ class Plan:
         return evolve(self, beams=tuple(evolve(b, layers=ls) for b, ls in zip(self.beams, layers, strict=True)))
 
     def without_empty_spots(self) -> Self:
-        """Layers and beams that are left with no spots go too."""
+        """The plan with only the spots that have weight, and only the layers and beams that hold any."""
 
         def used(layer: Layer) -> Layer:
             return evolve(layer, xy_mm=layer.xy_mm[layer.meterset > 0], meterset=layer.meterset[layer.meterset > 0])

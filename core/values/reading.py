@@ -11,7 +11,7 @@ class Reading:
 
     @property
     def facts(self) -> dict[str, str]:
-        """Nothing for values that came from no table."""
+        """The lists under their headings; none for values that came from no table."""
         lists = {"Columns read": self.read, "Columns not read": self.left}
         lists |= {"Sheets not read": self.sheets_left} if self.sheets_left else {}
         return {label: ", ".join(map(repr, items)) or "none" for label, items in lists.items() if self.read}

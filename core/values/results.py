@@ -1,4 +1,4 @@
-"""What the workflows return. Doses are Gy(RBE) for the course."""
+"""What the jobs return. Doses are Gy(RBE) for the course."""
 
 from collections.abc import Mapping
 from enum import Enum

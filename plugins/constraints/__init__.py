@@ -53,7 +53,7 @@ class BeamBalance:
 
 
 @frozen(kw_only=True)
-class MeanDose:
+class MeanDoseLimit:
     """Limits on an ROI's mean dose for the course."""
 
     roi: str = option(TARGET, "A role or an ROI's name.")
@@ -68,4 +68,4 @@ class MeanDose:
 
 @hookimpl
 def steadybeam_constraints() -> Factories:
-    return {"beam-mu": BeamMu, "beam-balance": BeamBalance, "mean-dose": MeanDose}
+    return {"beam-mu": BeamMu, "beam-balance": BeamBalance, "mean-dose": MeanDoseLimit}

@@ -6,9 +6,8 @@ from attrs import frozen
 
 from steadybeam.core.contracts.hooks import Factories, hookimpl
 from steadybeam.core.contracts.protocols import DoseOperator
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
-from steadybeam.core.values.request import DoseRequest
 
 STEADYBEAM_API = 1
 

@@ -20,7 +20,10 @@ SPREAD = 0.38  # of their angles
 
 
 def _channels(energy_mev: ArrayLike) -> Array:
-    """Reactions per mm: elastic on hydrogen, elastic on oxygen, inelastic on oxygen."""
+    """Reactions per mm: elastic on hydrogen, elastic on oxygen, inelastic on oxygen.
+
+    The three fits, per cm of water, are those of Fippel and Soukup (2004), doi:10.1118/1.1769631.
+    """
     energy = np.clip(energy_mev, LOCAL_BELOW_MEV, 250)
     hydrogen = 0.315 * energy**-1.126 + 3.78e-6 * energy
     oxygen = ELASTIC_SCALE * (1.88 / np.maximum(energy, 50) + 4e-5 * np.maximum(energy, 50) - 0.01475)

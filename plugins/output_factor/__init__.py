@@ -1,7 +1,5 @@
 """Bundled output-factor models, and a simulated clinic to try them on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from pathlib import Path

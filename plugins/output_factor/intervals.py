@@ -14,7 +14,7 @@ Interval = tuple[Array, Array, Array]  # the prediction, and its lower and upper
 
 
 def interval(learned: Learned, mean: Array, deviation: Array) -> Interval:
-    """By Student's t, because the deviation was itself estimated, and a trend uses up some five of the rows."""
+    """A 95 % interval by Student's t, since the deviation was estimated, and a trend uses up some five rows."""
     half = stdtrit(len(learned["measured"]) - 5, 0.975) * deviation
     return mean, mean - half, mean + half
 
@@ -31,6 +31,6 @@ def spread(errors: Array) -> Array:
 
 
 def from_spread(learned: Learned, fields: Fields, logarithm: Array) -> Interval:
-    """For models with no variance of their own. Its growth away from the measured fields is a rule of thumb."""
+    """Intervals for a model with no variance. How they grow away from the measured fields is a rule of thumb."""
     distance = distance_to_nearest(Fields.from_settings(learned["settings"]), fields)
     return from_logarithms(interval(learned, logarithm, learned["spread"] * np.hypot(1, distance)))

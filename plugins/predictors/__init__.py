@@ -1,7 +1,5 @@
 """Bundled dose predictors: two 3D U-nets."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +16,7 @@ from steadybeam.core.contracts.training import Checkpoint, Pairs, Trained
 from steadybeam.core.values.anatomy import Anatomy, NominalDose
 from steadybeam.core.values.grid import Array
 from steadybeam.plugins.predictors.domain import TrainingDomain
-from steadybeam.plugins.predictors.model import Model
+from steadybeam.plugins.predictors.model import DoseModel
 from steadybeam.plugins.predictors.recipe import Recipe
 
 STEADYBEAM_API = 1
@@ -31,7 +29,7 @@ class _UNet(Recipe):
     output_type: ClassVar[type] = np.ndarray
     model: str | None = option(None, "A saved model's file; by default the shipped one of this form.")
     fine_tune: bool = option(False, "Train on from `model`, not from random weights.")
-    _fitted: Model | None = field(default=None, repr=False, eq=False)
+    _fitted: DoseModel | None = field(default=None, repr=False, eq=False)
 
     def fit(self, data: Pairs, progress: Progress = silent) -> Self:
         (last,) = deque(self.train(data, progress=progress), 1)
@@ -60,17 +58,17 @@ class _UNet(Recipe):
         return infer(self._model(), given)
 
     def training_domain(self) -> TrainingDomain:
-        return self._model().experience
+        return self._model().domain
 
     def save(self, path: Path) -> None:
         self._model().save(path)
 
     def load(self, path: Path) -> Self:
-        return evolve(self, fitted=Model.load(path, self.kind))
+        return evolve(self, fitted=DoseModel.load(path, self.kind))
 
-    def _model(self) -> Model:
+    def _model(self) -> DoseModel:
         path = Path(self.model).expanduser() if self.model else SHIPPED / f"{self.kind}-{self.form}.safetensors"
-        return self._fitted or Model.load(path, self.kind)
+        return self._fitted or DoseModel.load(path, self.kind)
 
 
 @frozen(kw_only=True)

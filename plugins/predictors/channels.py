@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
@@ -13,7 +13,7 @@ from steadybeam.core.values.scene import TARGET
 from steadybeam.plugins.predictors.beam_view import BeamView
 from steadybeam.plugins.predictors.recipe import ORGANS
 from steadybeam.plugins.predictors.spread_peak import sketch
-from steadybeam.plugins.predictors.unet import CHANNELS, UNet
+from steadybeam.plugins.predictors.unet import CHANNELS
 
 Inputs = tuple[list[Tensor], Tensor]  # channels of about unit size, and a dose in per cent
 Reader = Callable[[Scenario], Inputs]
@@ -32,9 +32,9 @@ def parts(given: Anatomy | NominalDose) -> tuple[Anatomy, tuple[Scenario, ...]]:
     return (given, (NOMINAL,)) if isinstance(given, Anatomy) else (given.anatomy, given.scenarios)
 
 
-def doses(network: UNet, inputs: Sequence[Inputs]) -> Tensor:
+def doses(network: nn.Module, inputs: Sequence[Inputs]) -> Tensor:
     """`[sample, x, y, z]` in per cent."""
-    shape, device = inputs[0][0][0].shape, network.head.device
+    shape, device = inputs[0][0][0].shape, next(network.parameters()).device
     stacked = torch.zeros(len(inputs), CHANNELS, *shape)
     for sample, (channels, _) in zip(stacked, inputs, strict=True):
         torch.stack(channels, out=sample[: len(channels)])

@@ -1,4 +1,4 @@
-"""The range of cases that a model learnt from, and how far a new case lies outside it."""
+"""A network's training domain: the range of cases that it learnt from, and how far a new case lies outside it."""
 
 from collections.abc import Iterable, Sequence
 from typing import Self
@@ -32,7 +32,7 @@ class Trait:
 
 TRAITS = {
     "volume": Trait("the CTV's volume", " cc", 4.0),
-    "sprawl": Trait("the CTV's spread, against a sphere of its volume,", "", 1.35),
+    "elongation": Trait("the CTV's elongation, against a sphere of its volume,", "", 1.35),
     "shallowest": Trait("the CTV's least water-equivalent depth", " mm", 1.5),
     "deepest": Trait("the CTV's greatest water-equivalent depth", " mm", 1.5),
     "inside": Trait("the stopping-power ratio in the CTV", "", 1.25),
@@ -53,7 +53,7 @@ class TrainingDomain:
 
     @classmethod
     def of(cls, cases: Iterable[tuple[Anatomy, Sequence[Scenario]]]) -> Self:
-        """Reads one case at a time."""
+        """The range that some cases span. It reads one at a time."""
         found: Self | None = None
         for anatomy, scenarios in cases:
             ranges = {k: (0.0 if k in ("shift", "density") else v, v) for k, v in traits(anatomy, scenarios).items()}
@@ -68,7 +68,7 @@ class TrainingDomain:
         return found
 
     def joined(self, other: Self) -> Self:
-        """What was seen with other beams says nothing about these, so it is forgotten."""
+        """The range of both. What the other saw with other beams says nothing about these, so it is left out."""
         if turn_deg(self.directions, other.directions) > FAR_DEG:
             return self
         ranges = self.ranges | other.ranges
@@ -102,8 +102,8 @@ class TrainingDomain:
         require(not far, f"This case is far from what the networks were trained on: {'; '.join(far)}. {CURE}")
         near += [f"no {role} is contoured" for role in NEIGHBOURS if role in self.organs and role not in anatomy.masks]
         return [
-            f"The prediction is less sure than usual, since {doubt}. Compare the plan with that of prostate-goals."
-            for doubt in near
+            f"The prediction is less sure than usual, since {reason}. Compare the plan with that of prostate-goals."
+            for reason in near
         ]
 
 
@@ -116,7 +116,7 @@ def traits(anatomy: Anatomy, scenarios: Sequence[Scenario]) -> dict[str, float]:
     depths_mm = [np.average(depth, weights=ctv) for depth in anatomy.depth_mm]
     found = {
         "volume": volume_cc,
-        "sprawl": np.sqrt(spread_mm2 / 0.6) / np.cbrt(750 * volume_cc / np.pi),  # a ball's mean r² is 0.6 R²
+        "elongation": np.sqrt(spread_mm2 / 0.6) / np.cbrt(750 * volume_cc / np.pi),  # a ball's mean r² is 0.6 R²
         "shallowest": min(depths_mm),
         "deepest": max(depths_mm),
         "inside": np.average(anatomy.spr, weights=ctv),

@@ -6,13 +6,13 @@ import torch
 from steadybeam.core.values.anatomy import Anatomy, NominalDose
 from steadybeam.core.values.grid import Array
 from steadybeam.plugins.predictors.channels import doses, parts, reader
-from steadybeam.plugins.predictors.model import Model
+from steadybeam.plugins.predictors.model import DoseModel
 from steadybeam.plugins.predictors.unet import UNet
 
 VOXELS_AT_ONCE = 300_000
 
 
-def infer(model: Model, given: Anatomy | NominalDose) -> Array:
+def infer(model: DoseModel, given: Anatomy | NominalDose) -> Array:
     with torch.random.fork_rng([]):  # a new network draws weights, which must not disturb the caller's random numbers
         network = UNet(model.widths, model.form == "published").eval()
     network.restore(model.weights)

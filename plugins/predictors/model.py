@@ -12,15 +12,15 @@ from steadybeam.core.values.grid import Array
 from steadybeam.plugins.predictors.domain import TrainingDomain
 from steadybeam.plugins.predictors.recipe import check_network
 
-FORMAT = 1
+FORMAT = 2
 
 
 @frozen(eq=False)
-class Model:
+class DoseModel:
     kind: str
     form: str
     widths: tuple[int, ...]
-    experience: TrainingDomain
+    domain: TrainingDomain
     recipe: Mapping[str, Any] = field(repr=False)  # the options that it was trained with
     weights: Mapping[str, Array] = field(repr=False)  # in float16
 
@@ -29,12 +29,15 @@ class Model:
 
     @property
     def header(self) -> dict[str, Any]:
-        experience = unstructure(self.experience)
-        return {"form": self.form, "widths": self.widths, "experience": experience, "recipe": self.recipe}
+        domain = unstructure(self.domain)
+        return {"form": self.form, "widths": self.widths, "domain": domain, "recipe": self.recipe}
 
     @classmethod
     def of(cls, kind: str, header: Mapping[str, Any], weights: Mapping[str, Array], where: str) -> Self:
-        types = {"form": str, "widths": tuple[int, ...], "experience": TrainingDomain, "recipe": dict[str, Any]}
+        if isinstance(old := header.get("experience"), dict):  # format 1's names
+            ranges = {key.replace("sprawl", "elongation"): seen for key, seen in old.get("ranges", {}).items()}
+            header = {**header, "domain": old | {"ranges": ranges}}
+        types = {"form": str, "widths": tuple[int, ...], "domain": TrainingDomain, "recipe": dict[str, Any]}
         read: dict[str, Any] = {key: structure(header.get(key), each, where) for key, each in types.items()}
         return cls(kind=kind, weights=weights, **read)
 

@@ -1,13 +1,14 @@
 """The training loop. Every random draw is seeded by its epoch and place, so a run resumes exactly."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Self
 
 import numpy as np
 import torch
 from attrs import Factory, define, evolve, fields
-from torch import Tensor, distributed
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.protocols import Progress
@@ -21,8 +22,8 @@ from steadybeam.plugins.predictors.augment import rotated, without
 from steadybeam.plugins.predictors.channels import doses, parts, reader
 from steadybeam.plugins.predictors.domain import TrainingDomain
 from steadybeam.plugins.predictors.loss import Loss
-from steadybeam.plugins.predictors.model import Model
-from steadybeam.plugins.predictors.optimiser import Optimiser
+from steadybeam.plugins.predictors.model import DoseModel
+from steadybeam.plugins.predictors.muon import Muon
 from steadybeam.plugins.predictors.recipe import ORGANS, Recipe
 from steadybeam.plugins.predictors.unet import UNet
 
@@ -36,43 +37,43 @@ VALIDATION_DRAWS = 4
 class Run:
     recipe: Recipe
     network: UNet
-    optimiser: Optimiser
+    optimiser: Muon
     loss: Loss
     peak_rate: float
-    best: Model
+    best: DoseModel
     training_loss: list[float] = Factory(list)
     validation_loss: list[float] = Factory(list)
 
     @classmethod
     def start(
-        cls, recipe: Recipe, data: Pairs, base: Model | None, registry: Registry, resume: Checkpoint | None
+        cls, recipe: Recipe, data: Pairs, base: DoseModel | None, registry: Registry, resume: Checkpoint | None
     ) -> Self:
-        """From random weights, or from those of a `base` model, whose form and widths then hold."""
+        """A run from random weights, or from those of a `base` model, whose form and widths then hold."""
         form, widths = (base.form, base.widths) if base else (recipe.form, recipe.widths)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(recipe.seed)
             network = UNet(widths, form == "published").to("cuda" if torch.cuda.is_available() else "cpu")
         if resume:
-            best = Model.of(recipe.kind, resume.header["model"], _under("best.", resume.arrays), "the checkpoint")
+            best = DoseModel.of(recipe.kind, resume.header["model"], _under("best.", resume.arrays), "the checkpoint")
         else:
-            experience = TrainingDomain.of(_seen(given) for given, _ in data)
+            domain = TrainingDomain.of((given, ()) if isinstance(given, Anatomy) else parts(given) for given, _ in data)
             options = {f.name: unstructure(getattr(recipe, f.name)) for f in fields(Recipe)}
             options |= {"form": form, "widths": widths, "fine_tune": base is not None}
-            best = Model(
-                recipe.kind, form, widths, experience.joined(base.experience) if base else experience, options, {}
-            )
+            best = DoseModel(recipe.kind, form, widths, domain.joined(base.domain) if base else domain, options, {})
         if base:
             network.restore(base.weights)
         rate = LEARNING_RATE / (2 if base else 1) if recipe.learning_rate is None else recipe.learning_rate
-        run = cls(recipe, network, Optimiser(network), Loss.of(recipe, form, registry), rate, best)
+        run = cls(recipe, network, Muon(network), Loss.of(recipe, form, registry), rate, best)
         if resume:
             run._resume(resume)
         return run
 
     def epochs(self, data: Pairs, validation: Pairs, progress: Progress) -> Iterator[None]:
-        """Yields after each epoch, or once if none is left."""
+        """Trains, and yields after each epoch, or once if none is left."""
         recipe, (rank, processes) = self.recipe, _place()
         steps = math.ceil(len(data) / (recipe.batch * processes))
+        # Batch norm's statistics are averaged after each epoch, not taken from the first process at each step.
+        shared = DistributedDataParallel(self.network, broadcast_buffers=False) if processes > 1 else self.network
         if len(self.training_loss) >= recipe.epochs:
             yield
         for epoch in range(len(self.training_loss), recipe.epochs):
@@ -82,10 +83,11 @@ class Run:
                 first = (step * processes + rank) * recipe.batch
                 for place in range(first, first + recipe.batch):
                     random = np.random.default_rng([recipe.seed, epoch, place + 1])
-                    loss = self._loss(data[int(order[place % len(data)])], random) / recipe.batch
+                    loss = self._loss(shared, data[int(order[place % len(data)])], random) / recipe.batch
                     loss.backward()  # type: ignore[no-untyped-call]
                     total += loss.item() / steps
-                self._step((epoch * steps + step + 0.5) / (recipe.epochs * steps))
+                done = (epoch * steps + step + 0.5) / (recipe.epochs * steps)
+                self.optimiser.step(self.peak_rate * min(done / WARM_UP, 1 - done))
                 progress(f"Training the {recipe.kind} network", epoch * steps + step + 1, recipe.epochs * steps)
             self._end_epoch(total, validation)
             yield
@@ -104,8 +106,10 @@ class Run:
         self.training_loss = list(checkpoint.header["training_loss"])
         self.validation_loss = list(checkpoint.header["validation_loss"])
 
-    def _loss(self, pair: tuple[Anatomy | NominalDose, Array], random: np.random.Generator | None) -> Tensor:
-        """With no `random`, the same few scenarios every time, and no augmentation."""
+    def _loss(
+        self, network: nn.Module, pair: tuple[Anatomy | NominalDose, Array], random: np.random.Generator | None
+    ) -> Tensor:
+        """One patient's loss. With no `random`, on the same few scenarios every time, and with no augmentation."""
         recipe, (given, true), device = self.recipe, pair, self.network.head.device.type
         if isinstance(given, Anatomy):
             example = Example(given, (NOMINAL,), true[None])
@@ -124,30 +128,24 @@ class Run:
         by_default = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         mixed = by_default if recipe.mixed_precision is None else recipe.mixed_precision
         with torch.autocast(device, torch.bfloat16, mixed):
-            predicted = doses(self.network, inputs)
+            predicted = doses(network, inputs)
         return self.loss(predicted, example.percent[asked], example.percent[0], example.anatomy)
-
-    def _step(self, done: float) -> None:
-        _average([parameter.grad for parameter in self.network.parameters() if parameter.grad is not None])
-        self.optimiser.step(self.peak_rate * min(done / WARM_UP, 1 - done))
 
     def _end_epoch(self, training_loss: float, validation: Pairs) -> None:
         rank, processes = _place()
-        _average([buffer for buffer in self.network.buffers() if buffer.is_floating_point()])
+        _average(*(buffer for buffer in self.network.buffers() if buffer.is_floating_point()))
         self.network.eval()
         with torch.no_grad():
-            held_out = sum(self._loss(validation[n], None).item() for n in range(rank, len(validation), processes))
+            held_out = sum(
+                self._loss(self.network, validation[n], None).item() for n in range(rank, len(validation), processes)
+            )
         both = self.network.head.new_tensor([training_loss, held_out * processes / max(len(validation), 1)])
-        _average([both])
+        _average(both)
         require(both.isfinite().all(), "The loss is no longer finite. Lower learning_rate, or check the loss terms.")
         self.training_loss.append(both[0].item())
         self.validation_loss += [both[1].item()] if len(validation) else []
         if not len(validation) or self.validation_loss[-1] == min(self.validation_loss):
             self.best = evolve(self.best, weights=self.network.arrays(np.float16))
-
-
-def _seen(given: Anatomy | NominalDose) -> tuple[Anatomy, Sequence[Any]]:
-    return (given, ()) if isinstance(given, Anatomy) else parts(given)
 
 
 def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
@@ -160,10 +158,8 @@ def _place() -> tuple[int, int]:
     return (distributed.get_rank(), distributed.get_world_size()) if joined else (0, 1)
 
 
-def _average(tensors: Sequence[Tensor]) -> None:
-    """Over the processes, in place."""
-    if tensors and (processes := _place()[1]) > 1:
-        flat = torch.cat([tensor.ravel() for tensor in tensors]) / processes
-        distributed.all_reduce(flat)
-        for tensor, part in zip(tensors, torch.split(flat, [tensor.numel() for tensor in tensors]), strict=True):
-            tensor.copy_(part.view(tensor.shape))
+def _average(*tensors: Tensor) -> None:
+    """Sets each to its mean over the processes."""
+    processes = _place()[1]
+    for tensor in tensors if processes > 1 else ():
+        distributed.all_reduce(tensor.div_(processes))

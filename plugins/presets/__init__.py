@@ -1,8 +1,9 @@
-"""Bundled presets. Each is a TOML file beside this one, laid over those that it builds on."""
+"""Bundled presets. Each is a TOML file beside this one, laid over the parts that it `builds_on`."""
 
 import tomllib
-from importlib.resources import files
-from typing import Any, ClassVar
+from functools import reduce
+from pathlib import Path
+from typing import Any
 
 from attrs import frozen
 
@@ -10,55 +11,23 @@ from steadybeam.core.contracts.config import merge
 from steadybeam.core.contracts.hooks import Factories, hookimpl
 
 STEADYBEAM_API = 1
+FOLDER = Path(__file__).parent
 
 
-@frozen
-class Goals:
-    """For any site: covers the CTV robustly and conformally. Set the beams, and add goals for the organs."""
+def _preset(path: Path) -> type:
+    def settings(_: object) -> dict[str, Any]:
+        own = tomllib.loads(path.read_text("utf-8"))
+        parts = (tomllib.loads((FOLDER / "parts" / f"{name}.toml").read_text("utf-8")) for name in own.pop("builds_on"))
+        return reduce(merge, [*parts, own], {})
 
-    layers: ClassVar[tuple[str, ...]] = ("base", "pelvis", "goals")
-
-    def __call__(self) -> dict[str, Any]:
-        settings: dict[str, Any] = {}
-        for name in self.layers:
-            settings = merge(settings, tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text("utf-8")))
-        return settings
+    described = path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+    return frozen(type(path.stem, (), {"__doc__": described, "__call__": settings, "__module__": __name__}))
 
 
-@frozen
-class ProstateGoals(Goals):
-    """The published hand-written prostate plan, with hot-spot limits. Needs no networks."""
-
-    layers = ("base", "pelvis", "prostate-limits", "prostate-goals")
-
-
-@frozen
-class Prostate(Goals):
-    """Mimics the predicted scenario doses, under coverage and hot-spot constraints."""
-
-    layers = ("base", "pelvis", "mimic", "prostate-limits")
-
-
-@frozen
-class Paper(Goals):
-    """The published method: the published networks, IPOPT, and mimicking with no constraints."""
-
-    layers = ("base", "pelvis", "mimic", "paper")
-
-
-@frozen
-class NonRobust(Goals):
-    """A conformal prostate plan for the nominal scenario alone, as the networks are trained on."""
-
-    layers = ("base", "pelvis", "non-robust")
+PRESETS = {path.stem: _preset(path) for path in FOLDER.glob("*.toml")}
+globals().update(PRESETS)  # where pickle looks for a class, when a registry travels to a worker
 
 
 @hookimpl
 def steadybeam_presets() -> Factories:
-    return {
-        "prostate": Prostate,
-        "paper": Paper,
-        "prostate-goals": ProstateGoals,
-        "goals": Goals,
-        "non-robust": NonRobust,
-    }
+    return PRESETS

@@ -1,35 +1,22 @@
 """The manual's commands run, its links lead somewhere, and its generated tables are current."""
 
 import re
-import shlex
-import sys
 import tomllib
-from types import ModuleType
 
 import options
 import pytest
 from manual import ROOT, filled
+from programs import blocks, run_page
 
 from steadybeam.adapters.api.planning import make_job
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def blocks(page, languages):
-    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
-
-
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python|console")], ids=lambda page: page.name)
 def test_the_commands_run(page, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(sys.modules, "page", module := ModuleType("page"))
-    for language, text in blocks(page, "python|console"):
-        if language == "python":
-            exec(compile(text, page.name, "exec"), vars(module))
-        for line in re.findall(r"^\$ (.*)", text.replace("\\\n", " "), re.M) if language == "console" else ():
-            program, *arguments = shlex.split(line, comments=True)
-            code, _, error = cli(*arguments)
-            assert (program, code) == ("steadybeam", 0), f"{line}\n{error}"
+    run_page(page, cli, monkeypatch)
 
 
 def test_the_settings_in_the_goals_page_are_valid():

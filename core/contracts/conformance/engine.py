@@ -8,11 +8,10 @@ from steadybeam.core.contracts.operators import operator_of
 from steadybeam.core.contracts.protocols import DoseEngine, InfluenceEngine, OperatorEngine
 from steadybeam.core.physics import water
 from steadybeam.core.physics.generic import generic_machine
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array, Grid, Volume
 from steadybeam.core.values.measurements import distal_mm
 from steadybeam.core.values.plan import Beam, Layer, Plan, ShifterSetting
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
 
 # Both fill x from -50 to 50 mm, y from -45 to 45 and z from -42 to 42, with no two sizes alike.
@@ -42,16 +41,13 @@ def _two_beams() -> DoseRequest:
     return evolve(request, plan=plan, protons=100_000)
 
 
-def _by_operator(engine: object, request: DoseRequest, voxels: Array) -> Array:
-    return np.asarray(operator_of(engine, request, voxels).forward(request.plan.weights))
-
-
 def _doses(subject: Subject, request: DoseRequest) -> list[Dose]:
     """By whichever method it has; `agreement` ties the others to it."""
     engine, grid = subject.component, request.grid
     if isinstance(engine, DoseEngine):
         return list(engine.doses(request))
-    return [Dose(grid, gy.reshape(grid.shape)) for gy in _by_operator(engine, request, np.arange(grid.size))]
+    rows = operator_of(engine, request, np.arange(grid.size)).forward(request.plan.weights)
+    return [Dose(grid, np.reshape(gy, grid.shape)) for gy in rows]
 
 
 def _centre_mm(dose: Dose, above: float) -> Array:

@@ -1,6 +1,7 @@
 """Solvers, on problems of four variables whose answers are worked by hand."""
 
 import numpy as np
+import scipy
 from attrs import evolve
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
@@ -29,10 +30,11 @@ def _nearest(radius: float | None = None, most: float | None = None) -> Problem:
 
 def _valley() -> Problem:
     """Rosenbrock's, with its lowest point at all ones. No method gets there in two steps."""
-    from scipy.optimize import rosen, rosen_der
 
     def evaluate(x: Array) -> Point:
-        return Point(float(rosen(x)) / 100, np.zeros(0), lambda a, _: a * rosen_der(x) / 100)
+        return Point(
+            float(scipy.optimize.rosen(x)) / 100, np.zeros(0), lambda a, _: a * scipy.optimize.rosen_der(x) / 100
+        )
 
     return evolve(_nearest(), evaluate=evaluate, start=np.array([3.0, 0.2, 2, 0.5]))
 

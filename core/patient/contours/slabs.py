@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from steadybeam.core.patient.gaps import WIDEST_GAP_MM, interleaved_stacks
-from steadybeam.core.patient.stack import MISPLACED_MM, ROUNDING_MM, group_planes
+from steadybeam.core.patient.stack import MISPLACED_MM, ROUNDING_MM, WIDEST_GAP_MM, group_planes, interleaved_stacks
 from steadybeam.core.values.grid import Array
 
 

@@ -6,15 +6,16 @@ import numpy as np
 
 from steadybeam.core.compute import step
 from steadybeam.core.values.grid import Array
-from steadybeam.plugins.engines.mc_lite.slabs import Lattice, Stack
+from steadybeam.plugins.engines.mc_lite.slabs import Lattice, SlabStack
 from steadybeam.plugins.engines.mc_lite.tables import Tables, mean_let
 
 F = np.float32
 I = np.int32  # noqa: E741
 VECTOR = 32  # the vectorised loops run over a whole number of these, as a remainder is slow
 LANES = 17 * VECTOR  # not a power of two, so that the fields do not share cache sets
+# `pending` counts the secondaries that a primary is still to make, and marks a secondary that has stopped.
 # One record rather than separate arrays: the compiler can then see that they do not overlap.
-FLOATS = ("p", "q", "z", "dp", "dq", "dz", "range", "energy", "weight", "step", "root", "lost", "given", "due")
+FLOATS = ("p", "q", "z", "dp", "dq", "dz", "range", "energy", "weight", "step", "root", "lost", "given", "pending")
 BLOCK = np.dtype(
     [(name, F, LANES) for name in FLOATS]
     + [("cell", np.uint32, LANES), ("voxel", np.uint32, LANES), ("spr", np.uint16, LANES), ("count", np.int64)],
@@ -36,8 +37,8 @@ def empty_blocks() -> Array:
 class World(NamedTuple):
     """All that a proton meets, and where it is scored."""
 
-    stack: Stack
-    spr_per_unit: F  # of `Stack.spr`, with the scenario's density error
+    stack: SlabStack
+    spr_per_unit: F  # of `SlabStack.spr`, with the scenario's density error
     tables: Tables
     tally: Array  # for each voxel: stopping power in water times path...
     with_let: bool  # ...followed by the same times LET
@@ -58,7 +59,7 @@ def _nearest(lattice: Lattice, p: F, q: F) -> tuple[I, bool]:
 
 
 @step
-def locate(stack: Stack, block: Block, lane: int, slab: F) -> bool:
+def locate(stack: SlabStack, block: Block, lane: int, slab: F) -> bool:
     """Finds a lane's cell of the medium and its voxel of the dose grid; False if it is beside the medium."""
     cell, in_medium = _nearest(stack.medium, block.p[lane], block.q[lane])
     voxel, in_grid = _nearest(stack.scoring, block.p[lane], block.q[lane])
@@ -80,7 +81,7 @@ def listed(block: Block, values: Array, least: F) -> int:
 
 
 @step
-def read_medium(stack: Stack, block: Block) -> None:
+def read_medium(stack: SlabStack, block: Block) -> None:
     for lane in range(block.count):
         block.spr[lane] = stack.spr[block.cell[lane]]
 

@@ -51,7 +51,7 @@ class Sheets(NamedTuple):
     range_mm: Array  # [sheet]
     kicks: Array  # [sheet, slab, p q]
     share: float  # of the layer's protons that one sheet stands for
-    least_weight: float  # lighter protons play Russian roulette
+    least_weight: float  # of a proton; of lighter ones, only so many are kept as make up their sum (Russian roulette)
 
 
 @kernel
@@ -60,7 +60,7 @@ def launch(world: World, blocks: Array, fluence: Fluence, nozzle: Nozzle, sheets
     block, pool, total = blocks[0], blocks[1], 0
     cell_mm2 = sheets.pitch_mm[0] * sheets.pitch_mm[1] * sheets.share
     for sheet in range(len(sheets.range_mm)):
-        luck = random.random()
+        roulette = random.random()
         for i in range(sheets.shape[0]):
             for j in range(sheets.shape[1]):
                 p = sheets.corner_mm[sheet, 0] + i * sheets.pitch_mm[0]
@@ -68,10 +68,10 @@ def launch(world: World, blocks: Array, fluence: Fluence, nozzle: Nozzle, sheets
                 x, y, stretch = _ray_through(nozzle, p, q, sheets.z_mm)
                 weight = _fluence_at(fluence, x, y) * stretch * cell_mm2
                 if weight < sheets.least_weight:
-                    luck += weight / sheets.least_weight
-                    if luck < 1:
+                    roulette += weight / sheets.least_weight
+                    if roulette < 1:
                         continue
-                    luck, weight = luck - 1, sheets.least_weight
+                    roulette, weight = roulette - 1, sheets.least_weight
                 _aim(block, block.count, nozzle, sheets, sheet, x, y, float(world.stack.thickness_mm / 2))
                 block.weight[block.count] = weight
                 block.count, total = block.count + 1, total + 1
@@ -137,12 +137,12 @@ def _fire(
     """Sends the block through any range shifter and the patient, and empties it."""
     for _ in range(int(block.count * SHIFTER_TRIALS_PER_MM * nozzle.shifter_wet_mm + random.random())):
         _spawn_in_shifter(world, block, pool, nozzle, sheets.range_mm[sheet], random)
-    range_mm, due = F(max(sheets.range_mm[sheet], 0)), F(random.random())
+    range_mm, phase = F(max(sheets.range_mm[sheet], 0)), F(random.random())
     energy_mev, _ = energy_at(world.tables, range_mm)
     for lane in range(padded(block)):
         block.range[lane], block.energy[lane] = (range_mm, energy_mev) if lane < block.count else (F(0), F(0))
         block.weight[lane] *= nozzle.survival if lane < block.count else 0
-        block.due[lane] = due + lane * GOLDEN - np.floor(due + lane * GOLDEN)
+        block.pending[lane] = phase + lane * GOLDEN - np.floor(phase + lane * GOLDEN)
     transport(world, block, pool, sheets.kicks[sheet], random, F(SECONDARY_WEIGHT * sheets.least_weight))
     block.count = 0
 

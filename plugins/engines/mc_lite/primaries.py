@@ -8,7 +8,7 @@ from steadybeam.core.physics import water
 from steadybeam.core.values.grid import Array
 from steadybeam.plugins.engines.mc_lite import secondaries
 from steadybeam.plugins.engines.mc_lite.block import Block, World, listed, locate, padded, read_medium, score
-from steadybeam.plugins.engines.mc_lite.tables import energy_at, keenness, polynomial
+from steadybeam.plugins.engines.mc_lite.tables import energy_at, importance, polynomial
 
 F = np.float32
 RAD2_MEV2_PER_MM = F(water.SCATTERING_MEV**2 / water.RADIATION_LENGTH_MM)
@@ -18,7 +18,7 @@ BONE_SCATTERING = F(0.6)  # cortical bone, at a ratio of 1.7, scatters 1.4 times
 
 @step
 def transport(world: World, block: Block, pool: Block, kicks: Array, random: Generator, secondary_weight: F) -> None:
-    """From the middle of the first slab. `kicks[slab]` turns a scattering angle into changes of the two slopes."""
+    """Moves a block through every slab. `kicks[slab]` turns a scattering angle into changes of the two slopes."""
     for slab in range(world.stack.slabs):
         for lane in range(padded(block)):
             locate(world.stack, block, lane, F(slab))
@@ -27,10 +27,10 @@ def transport(world: World, block: Block, pool: Block, kicks: Array, random: Gen
         _lose(world, block, F(1) / secondary_weight)
         _scatter(world, block, kicks[slab, 0], kicks[slab, 1])
         score(world, block)
-        for number in range(listed(block, block.due, F(1))):
+        for number in range(listed(block, block.pending, F(1))):
             lane = block.cell[number]
-            while block.due[lane] >= 1:
-                block.due[lane] -= 1
+            while block.pending[lane] >= 1:
+                block.pending[lane] -= 1
                 _spawn(world, block, pool, lane, slab, random, secondary_weight)
         if not alive:
             return
@@ -53,14 +53,14 @@ def _slow_down(world: World, block: Block) -> bool:
 
 @step
 def _lose(world: World, block: Block, per_secondary_weight: F) -> None:
-    """Nuclear reactions take a share of the weight, leave some energy on the spot, and make a secondary due."""
+    """Nuclear reactions take a share of the weight, leave some energy there, and add to the pending secondaries."""
     tables = world.tables
     for lane in range(padded(block)):
         weight, q = block.weight[lane], block.root[lane]
         lost = weight * block.step[lane] * max(polynomial(tables.loss_per_mm, q), F(0))
         local_mev = weight * block.step[lane] * max(polynomial(tables.local_mev_per_mm, q), F(0))
         protons = weight * block.step[lane] * max(polynomial(tables.protons_per_mm, q), F(0))
-        block.due[lane] += protons * per_secondary_weight * keenness(block.range[lane])
+        block.pending[lane] += protons * per_secondary_weight * importance(block.range[lane])
         given_mev = (weight - F(0.5) * lost) * block.lost[lane] + local_mev
         block.weight[lane], block.given[lane] = weight - lost, given_mev / (F(block.spr[lane]) * world.spr_per_unit)
 
@@ -96,4 +96,4 @@ def _spawn(world: World, block: Block, pool: Block, lane: int, slab: int, random
         back_mm, z = (F(1.5) - done) * thickness_mm, (F(slab) + done) * thickness_mm
         start = (block.p[lane] - block.dp[lane] * back_mm, block.q[lane] - block.dq[lane] * back_mm, z)
         range_mm = share * (block.range[lane] + (F(1) - done) * block.step[lane])
-        secondaries.add(world, pool, start, direction, range_mm, factor * weight / keenness(block.range[lane]))
+        secondaries.add(world, pool, start, direction, range_mm, factor * weight / importance(block.range[lane]))

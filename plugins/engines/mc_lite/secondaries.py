@@ -72,7 +72,7 @@ def _step(world: World, pool: Block) -> None:
         pool.lost[lane] = pool.energy[lane] - left_mev
         pool.given[lane] = (weight * pool.lost[lane] + F(0.5) * lost * left_mev) / spr
         pool.range[lane], pool.energy[lane], pool.step[lane] = left_mm, left_mev, step_mm
-        pool.weight[lane], pool.due[lane] = weight - lost, F((left_mm == 0) | (weight == 0))
+        pool.weight[lane], pool.pending[lane] = weight - lost, F((left_mm == 0) | (weight == 0))
         pool.p[lane] += pool.dp[lane] * STEP_MM
         pool.q[lane] += pool.dq[lane] * STEP_MM
         pool.z[lane] += pool.dz[lane] * STEP_MM
@@ -81,7 +81,7 @@ def _step(world: World, pool: Block) -> None:
 @step
 def _sweep(pool: Block) -> None:
     """The last protons take the lanes of those that have stopped or left."""
-    stopped = listed(pool, pool.due, F(1))
+    stopped = listed(pool, pool.pending, F(1))
     for number in range(stopped):
         lane, last = pool.cell[stopped - 1 - number], pool.count - 1 - number
         pool.p[lane], pool.q[lane], pool.z[lane] = pool.p[last], pool.q[last], pool.z[last]

@@ -8,9 +8,8 @@ from attrs import frozen
 
 from steadybeam.core.compute import parallel_map
 from steadybeam.core.physics.water import GY_PER_MEV_MM3
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.plugins.engines.mc_lite import quasi_random
 from steadybeam.plugins.engines.mc_lite.block import World, empty_blocks

@@ -34,7 +34,7 @@ class Lattice(NamedTuple):
     q_stride: np.int32
 
 
-class Stack(NamedTuple):
+class SlabStack(NamedTuple):
     thickness_mm: np.float32
     slabs: int
     spr: Array  # flat, in units of SPR_UNIT, with a border of air around each slab
@@ -50,7 +50,7 @@ class Stack(NamedTuple):
 
 @frozen(eq=False)
 class Slabs:
-    stack: Stack
+    stack: SlabStack
     turn: Array  # [p q z, patient axis]
     corner_mm: Array
 
@@ -78,7 +78,7 @@ class Slabs:
         corner_mm = grid.bounds_mm[0].copy()
         corner_mm[along] = centres_mm[first] - sign * thickness_mm / 2
         strides = np.array([grid.shape[1] * grid.shape[2], grid.shape[2], 1])[order]
-        stack = Stack(
+        stack = SlabStack(
             F(thickness_mm),
             len(values),
             values.ravel(),

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
+import scipy
 from attrs import frozen
 from numpy.random import Generator
 
@@ -12,8 +13,8 @@ from steadybeam.core.physics import water
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.pencil import Pencil
 from steadybeam.core.physics.rays import depths_mm, planes_mm
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array, Vector
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.plugins.engines import nuclear
 from steadybeam.plugins.engines.mc_lite.launch import Fluence, Nozzle, Sheets
 from steadybeam.plugins.engines.mc_lite.slabs import Slabs
@@ -37,10 +38,8 @@ class LayerSource:
     lever_mm: Array  # [tilt and each slab, u v]: how far one sigma of each random number moves the end of a track
 
     def sheets(self, uniform: Array, share: float, least_weight: float, shift_mm: Vector, random: Generator) -> Sheets:
-        """From quasi-random `[sheet, 5]`: where the tracks end across and along the beam, and the lattice's offset."""
-        from scipy.special import ndtri
-
-        normal = ndtri(uniform[:, :3])
+        """Draws sheets from quasi-random `[sheet, 5]`: where tracks end across and along the beam, and the offset."""
+        normal = scipy.special.ndtri(uniform[:, :3])
         reach_mm = np.linalg.norm(self.lever_mm, axis=0)
         ending = (self.lever_mm / reach_mm).astype(np.float32)
         draws = random.standard_normal((len(uniform), *ending.shape), np.float32)
@@ -73,7 +72,7 @@ def sources(request: DoseRequest) -> Iterator[LayerSource]:
     machine = request.machine
     for beam in request.plan.without_empty_spots().beams:
         frame = BeamFrame.of(beam, request.plan.position, machine.sad_mm)
-        slabs = Slabs.of(request.spr, request.grid, frame, np.concatenate([layer.xy_mm for layer in beam.layers]))
+        slabs = Slabs.of(request.spr, request.grid, frame, beam.xy_mm)
         axes, centre_mm = frame.axes @ slabs.turn.T, slabs.local(frame.isocentre_mm)
         slab_w_mm = (np.arange(slabs.stack.slabs + 1) * slabs.stack.thickness_mm - centre_mm[2]) / axes[2, 2]
         w_mm = planes_mm(request.spr.grid, frame)
@@ -150,6 +149,5 @@ def weight_histogram(source: LayerSource) -> tuple[Array, Array]:
     cell_mm2 = math.prod(source.pitch_mm) * source.nozzle.axes[2, 2]
     bins = np.minimum(4 * np.log(values.max() / values), 63).astype(int)
     counts = np.bincount(bins, minlength=64)
-    return cell_mm2 * np.bincount(bins, values, 64) / np.maximum(
-        counts, 1
-    ), counts * source.fluence.pitch_mm**2 / cell_mm2
+    weights = cell_mm2 * np.bincount(bins, values, 64) / np.maximum(counts, 1)
+    return weights, counts * source.fluence.pitch_mm**2 / cell_mm2

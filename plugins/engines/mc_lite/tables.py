@@ -51,7 +51,7 @@ def _secondaries(energy_mev: Array) -> Array:
     range_mm = water.range_mm(out.energy_mev)
     short_mm = primary_mm - range_mm * out.cosine
     cost = 1 + range_mm / NEAR_END_MM
-    worth = keenness.py_func(short_mm) / np.sqrt(cost) * (range_mm > 0) + 1e-9  # type: ignore[attr-defined]
+    worth = importance.py_func(short_mm) / np.sqrt(cost) * (range_mm > 0) + 1e-9  # type: ignore[attr-defined]
     columns = np.stack([range_mm / primary_mm, out.cosine, worth.mean(1, keepdims=True) / worth], -1)
     evenly = (np.arange(SAMPLES) + 0.5) / SAMPLES
     drawn = [np.searchsorted(row.cumsum(), evenly * row.sum()) for row in worth]
@@ -59,8 +59,8 @@ def _secondaries(energy_mev: Array) -> Array:
 
 
 @step
-def keenness(range_mm: F) -> F:
-    """More secondaries, and lighter ones, are made near the end of the range: they are cheap, and in the target."""
+def importance(range_mm: F) -> F:
+    """How often secondaries are made at a residual range: most near its end, where they are cheap and in the target."""
     return F(0.13) + F(0.87) / (F(1) + (range_mm / NEAR_END_MM) ** 4)
 
 

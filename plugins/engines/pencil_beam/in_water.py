@@ -3,6 +3,7 @@
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from attrs import frozen
 
 from steadybeam.core.physics.pencil import Pencil
@@ -27,11 +28,9 @@ class WaterDose:
 
     @classmethod
     def of(cls, beam: Beam, machine: Machine, entry_w_mm: float, surface_w_mm: float, box_mm: Array) -> Self:
-        """`box_mm` holds the low and high (x, y) at which dose is wanted."""
-        from scipy.sparse import csr_array
-
+        """The map for a beam's spots. `box_mm` holds the low and high (x, y) at which dose is wanted."""
         pencils = [Pencil.of(machine, layer.energy_mev, layer.shifter, entry_w_mm) for layer in beam.layers]
-        xy_mm = np.concatenate([layer.xy_mm for layer in beam.layers])
+        xy_mm = beam.xy_mm
         grid = _grid(pencils, xy_mm, surface_w_mm, box_mm)
         kernels = [gaussians(pencil, grid.centres(2), surface_w_mm, np.array(machine.sad_mm)) for pencil in pencils]
         count = max(len(sigmas) for sigmas, _ in kernels)
@@ -43,7 +42,7 @@ class WaterDose:
         layer_of = np.repeat(np.arange(len(pencils)), [len(layer.meterset) for layer in beam.layers])
         protons = np.array([machine.protons_per_unit(layer.energy_mev, beam.unit) for layer in beam.layers])[layer_of]
         rows = (layer_of * len(x_mm) + x_lines[:, None]) * len(y_mm) + y_lines
-        splat = csr_array(
+        splat = scipy.sparse.csr_array(
             ((x_shares[:, None] * y_shares * protons).ravel(), (rows.ravel(), np.tile(np.arange(len(xy_mm)), 4))),
             (len(pencils) * len(x_mm) * len(y_mm), len(xy_mm)),
         )

@@ -1,6 +1,7 @@
 """One energy's dose in water, as a few Gaussians across the beam whose shares change with depth."""
 
 import numpy as np
+import scipy
 
 from steadybeam.core.physics import water
 from steadybeam.core.physics.pencil import Pencil
@@ -14,12 +15,10 @@ FINE_MM = 0.25
 
 def gaussians(pencil: Pencil, depth_mm: Array, surface_w_mm: float, sad_mm: Array) -> tuple[Array, Array]:
     """`[gaussian, axis]` sigmas in the isocentre plane, and `[gaussian, depth]` MeV/mm for each proton."""
-    from scipy.ndimage import gaussian_filter1d
-
     range_mm = max(pencil.range_mm, FINE_MM)
     fine_mm = np.arange(FINE_MM / 2, range_mm + 5 * pencil.range_sigma_mm + 5, FINE_MM)
     parts = np.vstack([_primaries(pencil, fine_mm), _secondaries(pencil, fine_mm, surface_w_mm)])
-    parts = gaussian_filter1d(parts, pencil.range_sigma_mm / FINE_MM, mode="nearest")
+    parts = scipy.ndimage.gaussian_filter1d(parts, pencil.range_sigma_mm / FINE_MM, mode="nearest")
     primary, near, *halo = (np.interp(depth_mm, fine_mm, part, right=0) for part in parts)
 
     nodes_mm = CORE_DEPTHS * range_mm
@@ -53,8 +52,6 @@ def _primaries(pencil: Pencil, depth_mm: Array) -> Array:
 
 def _secondaries(pencil: Pencil, depth_mm: Array, surface_w_mm: float) -> Array:
     """`[near the axis and each halo, depth]`: straight tracks from points along the path, cut into pieces."""
-    from scipy.ndimage import gaussian_filter1d
-
     wet_mm, origins, pieces = pencil.shifter_wet_mm, 20, 7
     whole_mm = max(pencil.range_mm + wet_mm, FINE_MM)
     born_mm = (np.arange(origins) + 0.5) / origins * whole_mm
@@ -71,4 +68,4 @@ def _secondaries(pencil: Pencil, depth_mm: Array, surface_w_mm: float) -> Array:
     bins = (at_mm // FINE_MM).astype(int)
     inside = (bins >= 0) & (bins < len(depth_mm))
     curves = np.array([np.bincount(bins[inside], (mev * width)[inside], len(depth_mm)) for width in widths])
-    return np.asarray(gaussian_filter1d(curves / FINE_MM, 0.008 * whole_mm / FINE_MM))
+    return np.asarray(scipy.ndimage.gaussian_filter1d(curves / FINE_MM, 0.008 * whole_mm / FINE_MM))

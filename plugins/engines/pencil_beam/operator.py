@@ -9,13 +9,12 @@ from attrs import evolve, frozen
 from steadybeam.core.compute import parallel_map
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.rays import DepthMap
-from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.plan import Beam
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.plugins.engines.pencil_beam.in_water import HALO_REACH_MM, WaterDose
-from steadybeam.plugins.engines.pencil_beam.sampling import Looks, collect, gather, scatter, spread
+from steadybeam.plugins.engines.pencil_beam.sampling import SamplePoints, collect, gather, scatter, spread
 
 F = np.float32
 MIXING_MM = 2.0  # protons that reach a voxel have crossed tissue about this far to the side of its ray
@@ -33,9 +32,9 @@ class Field:
 
     @classmethod
     def of(cls, request: DoseRequest, beam: Beam, wanted: Array | None) -> Self:
-        """For some flat voxel indices, or for the whole grid."""
+        """Traces a beam to some flat voxel indices, or to the whole grid."""
         grid, frame = request.grid, BeamFrame.of(beam, request.plan.position, request.machine.sad_mm)
-        spots_mm = np.concatenate([layer.xy_mm for layer in beam.layers])
+        spots_mm = beam.xy_mm
         moved_mm = max(float(np.linalg.norm(scenario.shift_mm)) for scenario in request.scenarios)
         reached = frame.covers(grid, spots_mm, HALO_REACH_MM + moved_mm).ravel()
         voxels = np.flatnonzero(reached if wanted is None else reached[wanted])
@@ -52,15 +51,17 @@ class Field:
         gain = 1 / frame.magnification(xyw_mm[reached, 2]).prod(-1)
         return cls(frame, water, voxels[reached].astype(np.uint32), at[reached].T.astype(F, order="C"), gain.astype(F))
 
-    def looks(self, scenarios: Sequence[Scenario]) -> Looks:
-        """Scenarios that differ only along the beam share their samples."""
+    def points(self, scenarios: Sequence[Scenario]) -> SamplePoints:
+        """Where the scenarios read the dose. Those whose shifts differ only along the beam read the same points."""
         moved_mm = np.array([scenario.shift_mm for scenario in scenarios]) @ self.frame.axes.T
         across = (moved_mm[:, :2] / self.water.grid.spacing_mm[:2]).round(4) + 0.0
         shifts, shift = np.unique(across, axis=0, return_inverse=True)
         densities, density = np.unique([scenario.density for scenario in scenarios], return_inverse=True)
         scale = 1 / self.frame.magnification(moved_mm[:, 2]).prod(-1)
-        sees = np.column_stack([shift, density])
-        return Looks(self.voxels, self.at, self.gain, shifts.astype(F), densities.astype(F), sees, scale.astype(F))
+        of_scenario = np.column_stack([shift, density])
+        return SamplePoints(
+            self.voxels, self.at, self.gain, shifts.astype(F), densities.astype(F), of_scenario, scale.astype(F)
+        )
 
 
 def _fields(request: DoseRequest, voxels: Array | None = None) -> list[Field]:
@@ -70,7 +71,7 @@ def _fields(request: DoseRequest, voxels: Array | None = None) -> list[Field]:
 
 @frozen(eq=False)
 class Operator:
-    beams: list[tuple[WaterDose, Looks, slice]]
+    beams: list[tuple[WaterDose, SamplePoints, slice]]
     shape: tuple[int, int]
 
     @classmethod
@@ -78,23 +79,27 @@ class Operator:
         beams, start = [], 0
         for field in _fields(request, voxels):
             beams.append(
-                (field.water, field.looks(request.scenarios), slice(start, start := start + field.water.splat.shape[1]))
+                (
+                    field.water,
+                    field.points(request.scenarios),
+                    slice(start, start := start + field.water.splat.shape[1]),
+                )
             )
         return cls(beams, (len(request.scenarios), len(voxels)))
 
     def forward(self, weights: Array) -> Array:
         doses = np.zeros(self.shape, F)
         seen = parallel_map(lambda beam: gather(beam[0].forward(weights[beam[2]]), beam[1]), self.beams)
-        for (_, looks, _), samples in zip(self.beams, seen, strict=True):
-            spread(samples, looks, doses)
+        for (_, points, _), samples in zip(self.beams, seen, strict=True):
+            spread(samples, points, doses)
         return doses
 
     def adjoint(self, doses: Array) -> Array:
         doses = np.ascontiguousarray(doses, F)
 
-        def back(beam: tuple[WaterDose, Looks, slice]) -> Array:
-            water, looks, _ = beam
-            return water.adjoint(scatter(collect(doses, looks), looks, water.grid.shape))
+        def back(beam: tuple[WaterDose, SamplePoints, slice]) -> Array:
+            water, points, _ = beam
+            return water.adjoint(scatter(collect(doses, points), points, water.grid.shape))
 
         return np.concatenate(list(parallel_map(back, self.beams)))
 
@@ -108,8 +113,8 @@ def scenario_doses(request: DoseRequest) -> Iterator[Dose]:
     def dose(scenario: Scenario) -> Dose:
         gy = np.zeros((1, request.grid.size), F)
         for field, water in zip(fields, in_water, strict=True):
-            looks = field.looks([scenario])
-            spread(gather(water, looks), looks, gy)
+            points = field.points([scenario])
+            spread(gather(water, points), points, gy)
         return Dose(request.grid, gy.reshape(request.grid.shape))
 
     return parallel_map(dose, request.scenarios)

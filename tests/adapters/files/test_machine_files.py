@@ -137,7 +137,7 @@ def test_our_format_reads_back_exactly_and_overwrites_nothing(load, tmp_path):
         ("min_mu = 0.02", "min_mu = 2\nmax_mu = 1", "max_mu must be above"),
         ('"room"', '"seventeen letters"', "does not fit DICOM"),
         ("energies_mev = []", "energies_mev = [90]", "deliverable energy"),
-        ("weight = 0.9,", "weight = 0.5,", "sum of the Gaussians' weights at 100"),
+        ("weight = 0.9\n", "weight = 0.5\n", "sum of the Gaussians' weights at 100"),
     ],
 )
 def test_a_wrong_machine_file_is_refused_by_name(load, toml, old, new, message):

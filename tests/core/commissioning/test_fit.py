@@ -12,11 +12,11 @@ from steadybeam.adapters.files.tables import write_table
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.physics.tank import Tank
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.measurements import DepthDose, Measurements, Output, SpotSizes
 from steadybeam.core.values.plan import Beam, Layer, Plan
-from steadybeam.core.values.request import DoseRequest
 
 GY_MM2_PER_MEV_CM2_G = 1.602176634e-8
 PEAK = [(0, 20), (10, 22), (20, 26), (30, 34), (36, 48), (38, 62), (39, 80), (40, 100), (41, 75), (42, 10), (43, 0)]

@@ -8,10 +8,10 @@ from phantoms import QUICK, box, one_layer, parallel_machine, phantom
 from steadybeam.adapters.api import planning
 from steadybeam.core.analysis.gamma import gamma
 from steadybeam.core.compute import threads
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.machine import RangeShifter
 from steadybeam.core.values.plan import ShifterSetting
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.plugins.engines import McLite, PencilBeam
 

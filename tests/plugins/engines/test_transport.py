@@ -7,10 +7,10 @@ from phantoms import box, one_layer, parallel_machine
 
 from steadybeam.core.compute import threads
 from steadybeam.core.physics import water
+from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Grid, Volume
 from steadybeam.core.values.machine import RangeShifter
 from steadybeam.core.values.plan import ShifterSetting
-from steadybeam.core.values.request import DoseRequest
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
 from steadybeam.plugins.engines import McLite, PencilBeam
 from steadybeam.plugins.engines.mc_lite import simulation

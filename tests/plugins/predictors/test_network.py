@@ -14,7 +14,7 @@ from steadybeam.plugins.predictors.augment import rotated
 from steadybeam.plugins.predictors.beam_view import BeamView
 from steadybeam.plugins.predictors.channels import reader
 from steadybeam.plugins.predictors.loss import Loss
-from steadybeam.plugins.predictors.optimiser import _orthogonal
+from steadybeam.plugins.predictors.muon import _orthogonal
 from steadybeam.plugins.predictors.spread_peak import sketch
 from steadybeam.plugins.predictors.unet import CHANNELS, UNet, _Doubling
 

@@ -129,7 +129,7 @@ def test_damaged_newer_and_swapped_model_files_are_refused(tmp_path):
     path.write_bytes(shipped.read_bytes()[:-100])
     with pytest.raises(SteadybeamError, match="truncated"):
         NominalUNet().load(path)
-    save_arrays(path, header["kind"], 2, header | {"version": 2}, arrays)
+    save_arrays(path, header["kind"], 3, header | {"version": 3}, arrays)
     with pytest.raises(SteadybeamError, match="newer version"):
         NominalUNet().load(path)
     with pytest.raises(SteadybeamError, match="holds a nominal dose model"):

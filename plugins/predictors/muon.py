@@ -9,7 +9,7 @@ LARGEST_GRADIENT = 10.0
 STEP_RMS = 0.2  # about that of Adam's steps, so that one learning rate serves both
 
 
-class Optimiser:
+class Muon:
     """torch's own Muon takes no convolutions, and works in bfloat16, which most CPUs emulate slowly."""
 
     def __init__(self, network: nn.Module) -> None:

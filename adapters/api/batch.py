@@ -21,11 +21,12 @@ from steadybeam.adapters.batch.patients import (
 from steadybeam.adapters.cluster import Failure, run_each
 from steadybeam.adapters.dicom import read_case
 from steadybeam.adapters.disk.output import resolved
-from steadybeam.adapters.disk.resumable import begun, claimed, recorded
+from steadybeam.adapters.disk.resumable import begun, claimed, fingerprints
 from steadybeam.adapters.files.calibrations import load_calibration
 from steadybeam.adapters.files.machines import load_machine
 from steadybeam.core.compute import threads
 from steadybeam.core.contracts.config import Config, Settings, check_solver
+from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.outcomes import PlanResult
@@ -83,9 +84,9 @@ def batch(
     check_solver(registry, config)
     if scheduler is None:
         settings.pop("threads", None)
-    roles, release = config.naming.keys, {"steadybeam": version("steadybeam")}
+    roles, shared = config.naming.keys, fingerprints(machine, calibration) | {"steadybeam": version("steadybeam")}
     own = patient_settings(Path(folder), out, settings, rois, roles)
-    records = {path: recorded(make_config(own[path], registry), machine, calibration) | release for path in own}
+    records = {path: unstructure(make_config(own[path], registry)) | shared for path in own}
     with claimed(out / STATE):
         patients = open_batch(list(own), out, folder_names)
         planned = [p for p in patients if begun(p.result / "inputs.json", records[p.folder], OTHER_SETTINGS)]
@@ -95,9 +96,8 @@ def batch(
         with threads(config.threads):
             for (patient, *_), result in run_each(task, items, scheduler=scheduler, workers=workers):
                 if isinstance(result, Failure):
-                    outcomes[patient] = PatientOutcome(
-                        patient.label, without_names(result.message, patient.folder, patient.label)
-                    )
+                    error = without_names(result.message, patient.folder, patient.label)
+                    outcomes[patient] = PatientOutcome(patient.label, error)
                 else:
                     outcomes[patient] = read_outcome(patient, roles, earlier=False)
                 finished(outcomes[patient], len(outcomes), len(patients))

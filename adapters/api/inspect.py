@@ -87,7 +87,7 @@ def _case(case: Case) -> Facts:
     with _noting(problems):
         naming = configure(Registry.discover(), default=DEFAULT_PRESET).naming
         assigned = roles.assign(case.rois, {}, naming, ask=False)
-        roles.target_of(case.rois, {}, naming)
+        roles.target_of(roles.assign(case.rois, {}, naming), case.rois, naming)
     return {
         "ct": _grid(case.ct.grid) | {"hu": [float(case.ct.values.min()), float(case.ct.values.max())]},
         "position": case.position,

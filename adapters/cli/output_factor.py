@@ -67,8 +67,16 @@ def fit(
     check_free(out, file=True)
     table, options = api.read_measurements(data, _warn), Options(assignments=assignments).settings()
     with progress_bars() as progress:
-        screening: dict[str, Any] = {"pool": pool, "keep_suspects": keep_suspects}
-        fitted = api.fit(table, model, options, validate=validate, seed=seed, progress=progress, **screening)
+        fitted = api.fit(
+            table,
+            model,
+            options,
+            pool=pool,
+            keep_suspects=keep_suspects,
+            validate=validate,
+            seed=seed,
+            progress=progress,
+        )
     api.save(fitted, out)
     if as_json:
         return typer.echo(json.dumps(rows.model_summary(fitted) | {"columns": asdict(table.reading)}, indent=2))

@@ -11,8 +11,6 @@ from attrs import Attribute, asdict
 
 from steadybeam.adapters.disk.output import check_free, check_unused, resolved, writing
 from steadybeam.adapters.disk.staging import RUN_LOCK, clear_stale, locked, staged_in
-from steadybeam.core.contracts.config import Config
-from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.machine import Machine
@@ -73,10 +71,9 @@ def digest(content: str | bytes) -> str:
     return hashlib.sha256(content.encode(errors="replace") if isinstance(content, str) else content).hexdigest()[:16]
 
 
-def recorded(config: Config, machine: Machine, calibration: Calibration) -> dict[str, Any]:
-    """All that decides a result, as plain data."""
-    models = {"machine": _fingerprint(machine), "calibration": _fingerprint(calibration)}
-    return {**unstructure(config), "threads": None, **models}
+def fingerprints(machine: Machine, calibration: Calibration) -> dict[str, Any]:
+    """What is recorded beside a config: its models, and that the number of threads decides no result."""
+    return {"machine": _fingerprint(machine), "calibration": _fingerprint(calibration), "threads": None}
 
 
 def begun(path: Path, settings: Mapping[str, Any], cure: str = "Use the same, or another --out.") -> bool:

@@ -76,8 +76,9 @@ def goal_rows(result: PlanResult) -> list[dict[str, Any]]:
             "scenario": verdict.scenario.label if goal.robust else "nominal only",
             "number": scenarios.index(verdict.scenario),
             "held": f"{sum(_meets(verdict, value) for value in values)} of {len(values)}",
+            "met": verdict.met,
         }
-        rows.append(row | {"met": verdict.met})
+        rows.append(row)
     return rows
 
 

@@ -12,7 +12,7 @@ from attrs import field, frozen
 from steadybeam.adapters.batch.patients import RoiSource, file_marks, patient_settings, without_names
 from steadybeam.adapters.cluster import Failure
 from steadybeam.adapters.dicom import find_plans, read_case, read_plan
-from steadybeam.adapters.disk.resumable import claimed, digest, recorded, replacing
+from steadybeam.adapters.disk.resumable import claimed, digest, fingerprints, replacing
 from steadybeam.adapters.training.cohort_folder import INDEX, Checked, Index, example_path, is_whole
 from steadybeam.adapters.training.example_file import save_example
 from steadybeam.core.compute import threads
@@ -68,11 +68,8 @@ def build(order: Order, job: Job, patients: int | Path | str, settings: Settings
     job.create("simulator", order.simulator)
     listed = _patients(patients, out, settings, rois, job)
     _check_solver(job, listed)
-    record = recorded(job.config, job.machine, job.calibration) | {
-        "rois": None,
-        "spread": spread,
-        "organs": sorted(order.organs),
-    }
+    record = unstructure(job.config) | fingerprints(job.machine, job.calibration)
+    record |= {"rois": None, "spread": spread, "organs": sorted(order.organs)}
     record |= {"recomputed in": [unstructure(scenario) for scenario in scenarios]}
     record |= {"patients": unstructure(order.simulator) if isinstance(patients, int) else "folders"}
     with claimed(out / INDEX), threads(job.config.threads):

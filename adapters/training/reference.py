@@ -113,7 +113,8 @@ def _files(path: Path, scenarios: tuple[Scenario, ...]) -> list[Path]:
 
 def _check_target(nominal: Volume, config: Config, case: Case) -> Grid:
     """Returns a box around the CTV."""
-    parts = [roi.coverage for roi in roles.target_of(case.rois, config.rois, config.naming) if roi.coverage]
+    assigned = roles.assign(case.rois, config.rois, config.naming)
+    parts = [roi.coverage for roi in roles.target_of(assigned, case.rois, config.naming) if roi.coverage]
     points_mm = np.concatenate(
         [part.grid.points(np.flatnonzero(part.values >= part.values.max() / 2)) for part in parts]
     )

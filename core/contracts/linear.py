@@ -80,10 +80,8 @@ class Compiled:
 
     def check_feasible(self, most_mu: float | None) -> None:
         def is_feasible(most: float | None) -> bool:
-            return bool(
-                scipy.optimize.linprog(np.zeros(self.by_mu.shape[1]), self.by_mu, self.limit, bounds=(0, most)).status
-                != 2
-            )
+            found = scipy.optimize.linprog(np.zeros(self.by_mu.shape[1]), self.by_mu, self.limit, bounds=(0, most))
+            return bool(found.status != 2)
 
         if not is_feasible(most_mu):
             require(is_feasible(None), "The linear constraints are infeasible: they contradict each other. Relax one.")

@@ -67,9 +67,18 @@ class Calculator:
     ) -> Iterator[Dose]:
         """Each scenario's dose in turn, to an uncertainty of `percent`, or to the lesser accuracy if it `suffices`."""
         scene, body = self.scene, self.scene.body.on(self.scene.grid).values > 0
-        request = DoseRequest(scene.spr, self.machine, plan, scene.grid, scenarios, 1000 * self.seed + stream, let=let)
-        request = evolve(request, uncertainty_percent=percent or self.accuracy.percent, protons=self.accuracy.protons)
-        request = evolve(request, focus=scene.target.core(0.5) if scene.targets else None)
+        request = DoseRequest(
+            scene.spr,
+            self.machine,
+            plan,
+            scene.grid,
+            scenarios,
+            seed=1000 * self.seed + stream,
+            uncertainty_percent=percent or self.accuracy.percent,
+            protons=self.accuracy.protons,
+            focus=scene.target.core(0.5) if scene.targets else None,
+            let=let,
+        )
 
         def for_users(dose: Dose) -> Dose:
             require(

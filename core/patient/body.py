@@ -26,9 +26,8 @@ def body_of(ct: Volume, drawn: Sequence[Roi]) -> tuple[Roi, list[str]]:
     holes = _holes(shares >= 0.5)
     if not holes.any():
         return external, []
-    filled = Roi(
-        external.name, Volume(grid, np.maximum(shares, scipy.ndimage.maximum_filter(holes, (3, 3, 1)))), "EXTERNAL"
-    )
+    shares = np.maximum(shares, scipy.ndimage.maximum_filter(holes, (3, 3, 1)))
+    filled = Roi(external.name, Volume(grid, shares), "EXTERNAL")
     tissue_cc = (ct.within(grid, -1000).values[holes] > LUNG_ABOVE_HU).sum() * grid.voxel_cc
     note = f"The External has holes with {tissue_cc:.0f} cc of tissue in them. They count as body."
     return filled, [note] if tissue_cc >= 1 else []

@@ -62,9 +62,9 @@ def choices(rois: Sequence[Roi], config: Config) -> str:
     return f"Roles: {', '.join(listed) or 'none'}."
 
 
-def target_of(rois: Sequence[Roi], given: Given, naming: Naming) -> list[Roi]:
-    """The ROIs that the prescription is for. It is an error if there are none."""
-    if found := assign(rois, given, naming).get(TARGET):
+def target_of(assigned: Mapping[str, list[Roi]], rois: Sequence[Roi], naming: Naming) -> list[Roi]:
+    """Of the assigned ROIs, those that the prescription is for. It is an error if there are none."""
+    if found := assigned.get(TARGET):
         return found
     unfilled = (roi for roi in _candidates(rois, TARGET, naming) if not roi.coverage)
     empty = "".join(f"The target '{roi.name}' is empty. " for roi in unfilled)

@@ -41,9 +41,9 @@ def prepare(
     """The scene for the beams of a plan or, without one, for the configured beams."""
     position = case.position or (plan.position if plan else "")
     require(position, "The CT has no PatientPosition, so the beams cannot be placed. Export it with that attribute.")
-    if needs_target:
-        roles.target_of(case.rois, config.rois, config.naming)
     assigned = roles.assign(case.rois, config.rois, config.naming, ask=needs_target)
+    if needs_target:
+        roles.target_of(assigned, case.rois, config.naming)
     overrides = {roles.find(case.rois, name): override for name, override in config.overrides.items()}
     materials = Materials.of(case.rois, overrides, assigned.get(BODY, []), calibration)
     external, changes = body_of(case.ct, assigned.get(BODY, []))

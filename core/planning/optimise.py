@@ -39,8 +39,6 @@ class Optimiser:
     mu: Array  # the starting weights, at first
     background: Dose | None = None  # the dose that the plan comes on top of
     progress: Progress = silent
-    config: Config = field(init=False)
-    delivery: Delivery = field(init=False)
     lower: Array = field(init=False)
     upper: Array = field(init=False)
     correction: Array | float = 0.0
@@ -48,8 +46,15 @@ class Optimiser:
     limited: str = ""  # how the machine's MU limits bind, if they do
 
     def __attrs_post_init__(self) -> None:
-        self.config, self.delivery = self.problem.config, self.problem.request.machine.delivery
         self.lower, self.upper = np.zeros_like(self.mu), np.full_like(self.mu, self.delivery.max_mu or np.inf)
+
+    @property
+    def config(self) -> Config:
+        return self.problem.config
+
+    @property
+    def delivery(self) -> Delivery:
+        return self.problem.request.machine.delivery
 
     def plan(self) -> Plan:
         """After the configured solver runs: scaled to the prescription, and within the machine's MU limits."""
@@ -86,11 +91,8 @@ class Optimiser:
 
     def correct(self, stream: int, percent: float) -> None:
         """Sets the verifying engine's dose less the operator's, `[scenario, voxel]` in per cent of the prescription."""
-        request, prescription, (smoother, operator) = (
-            self.problem.request,
-            self.config.prescription,
-            self._around_sample,
-        )
+        request, prescription = self.problem.request, self.config.prescription
+        smoother, operator = self._around_sample
         plan, seen = request.plan.with_weights(self.mu), as_beams_see(request.plan, request.machine, request.scenarios)
         # Scenarios that differ only by a shift along every beam cross the same tissue, and so share a correction.
         _, distinct, alike = np.unique(seen, axis=0, return_index=True, return_inverse=True)

@@ -188,9 +188,7 @@ def _objective(
     require(
         terms or held, "There is nothing to optimise. Give objectives or constraints, or use a preset that has them."
     )
-    cost, probabilities = (
-        registry.create("cost", config.cost),
-        np.array([scenario.probability for scenario in scenarios]),
-    )
+    cost = registry.create("cost", config.cost)
+    probabilities = np.array([scenario.probability for scenario in scenarios])
     epigraph = cost.epigraph(probabilities) if isinstance(cost, EpigraphCost) and len(scenarios) > 1 else None
     return Objective(sample, terms, held, cost, torch.from_numpy(probabilities), epigraph)

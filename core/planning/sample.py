@@ -81,9 +81,5 @@ class Smoother:
         weight = (voxels[column] == flat) * np.exp(-0.5 * (steps**2).sum(1) / SMOOTHING_VOXELS**2)
         weight /= weight.sum(1, keepdims=True)
         rows = np.arange(len(sampled) + 1) * len(steps)
-        return cls(
-            voxels,
-            scipy.sparse.csr_array(
-                (weight.ravel().astype(np.float32), column.ravel(), rows), (len(sampled), len(voxels))
-            ),
-        )
+        entries = weight.ravel().astype(np.float32), column.ravel(), rows
+        return cls(voxels, scipy.sparse.csr_array(entries, (len(sampled), len(voxels))))

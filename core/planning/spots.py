@@ -30,13 +30,10 @@ def place_spots(scene: Scene, plan: Plan, machine: Machine, scenarios: Sequence[
     """Fills a plan's beams with spots, each with a meterset of one."""
     points_mm = scene.grid.points(np.concatenate([scene.structures[label].core(0.3) for label in scene.targets]))
     if not all(within.all() for within in _within_fields(machine, plan, points_mm)):
-        centre_mm, pairs = (
-            ((points_mm.min(0) + points_mm.max(0)) / 2).round(1),
-            zip(plan.beams, config.beams, strict=True),
-        )
-        plan = evolve(
-            plan, beams=tuple(evolve(beam, isocentre_mm=own.isocentre_mm or centre_mm) for beam, own in pairs)
-        )
+        centre_mm = ((points_mm.min(0) + points_mm.max(0)) / 2).round(1)
+        pairs = zip(plan.beams, config.beams, strict=True)
+        moved = tuple(evolve(beam, isocentre_mm=own.isocentre_mm or centre_mm) for beam, own in pairs)
+        plan = evolve(plan, beams=moved)
     parts = zip(plan.beams, config.beams, _in_fields(machine, plan, config.beams, points_mm), strict=True)
     filled = parallel_map(lambda part: _fill(scene, machine, scenarios, config.spots, *part), parts)
     return evolve(plan, beams=tuple(filled))

@@ -78,13 +78,8 @@ class Operator:
     def of(cls, request: DoseRequest, voxels: Array) -> Self:
         beams, start = [], 0
         for field in _fields(request, voxels):
-            beams.append(
-                (
-                    field.water,
-                    field.points(request.scenarios),
-                    slice(start, start := start + field.water.splat.shape[1]),
-                )
-            )
+            spots = slice(start, start := start + field.water.splat.shape[1])
+            beams.append((field.water, field.points(request.scenarios), spots))
         return cls(beams, (len(request.scenarios), len(voxels)))
 
     def forward(self, weights: Array) -> Array:

@@ -51,10 +51,8 @@ def gather(water: Array, points: SamplePoints) -> Array:
                 depth = points.at[2, voxel] * points.densities[density]
                 if depth < water.shape[2] - 1:
                     i, c = U(column + int(depth)), depth - F(int(depth))
-                    near, far = (
-                        _across(flat, i, next_x, next_y, shares),
-                        _across(flat, U(i + 1), next_x, next_y, shares),
-                    )
+                    near = _across(flat, i, next_x, next_y, shares)
+                    far = _across(flat, U(i + 1), next_x, next_y, shares)
                     seen[shift, density, voxel] = near + c * (far - near)
     return seen
 

@@ -1,7 +1,7 @@
 """Compiled kernels, the one pool of threads that runs them, and where the time goes."""
 
 import os
-from collections import deque
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -16,7 +16,9 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
+# The executor, its size, and whether this thread is one of its own.
+_pool: ContextVar[tuple[ThreadPoolExecutor, int, bool] | None] = ContextVar("pool", default=None)
+TURN_S = 2e-4  # the longest that a thread which comes out of a kernel waits for one that runs Python
 STEPS = ("start", "read", "predict", "optimise", "monte_carlo", "write")
 
 
@@ -56,14 +58,16 @@ def thread_count() -> int:
 def threads(count: int | None = None) -> Iterator[None]:
     """Run `parallel_map` on this many threads, with BLAS held to one so that the two do not fight."""
     count = count or thread_count()
-    executor = ThreadPoolExecutor(count)
-    token = _pool.set((executor, count))
+    executor: ThreadPoolExecutor = ThreadPoolExecutor(count, initializer=lambda: _pool.set((executor, count, True)))
+    token, interval_s = _pool.set((executor, count, False)), sys.getswitchinterval()
+    sys.setswitchinterval(TURN_S)
     try:
         with threadpool_limits(1, "blas"):
             yield
     finally:
         _pool.reset(token)
         executor.shutdown(cancel_futures=True)
+        sys.setswitchinterval(interval_s)
 
 
 @contextmanager
@@ -79,18 +83,43 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Results in order, with few held at once. Outside `threads`, the work stays on the calling thread."""
-    executor, count = _pool.get() or (None, 1)
+    """Results in order, with few held at once. Outside `threads`, the work stays on the calling thread.
+
+    The function may itself call this: a thread of the pool does not wait for work that no other has begun, but does it.
+    """
+    executor, count, nested = _pool.get() or (None, 1, False)
     if executor is None or count == 1:
         yield from map(function, items)
         return
-    running: deque[Future[Result]] = deque()
+    running: list[tuple[Future[Result], Item]] = []
+
+    def oldest() -> Result:
+        for place, (future, item) in enumerate(running if nested else ()):
+            if not running[0][0].done() and future.cancel():
+                running[place] = (own := Future[Result]()), item
+                try:
+                    own.set_result(function(item))
+                except Exception as error:  # it is raised in its turn
+                    own.set_exception(error)
+        return running.pop(0)[0].result()
+
     for item in items:
-        running.append(executor.submit(function, item))
+        running.append((executor.submit(function, item), item))
         if len(running) > 2 * count:
-            yield running.popleft().result()
+            yield oldest()
     while running:
-        yield running.popleft().result()
+        yield oldest()
+
+
+def meanwhile(step: Callable[[], object]) -> None:
+    """Starts something that would otherwise be done when it is needed, if there is a thread to spare."""
+    if (pool := _pool.get()) and pool[1] > 1:
+        pool[0].submit(step)
+
+
+def together(*steps: Callable[[], Any]) -> list[Any]:
+    """The results of some steps that do not depend on each other."""
+    return list(parallel_map(lambda step: step(), steps))
 
 
 @define

@@ -23,6 +23,7 @@ from steadybeam.core.evaluation.plan_checks import check_modelled
 from steadybeam.core.evaluation.second_check import SecondCheck
 from steadybeam.core.patient.images import registered
 from steadybeam.core.patient.roles import organs_found
+from steadybeam.core.planning.plan import plan_case
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
@@ -88,9 +89,6 @@ def plan(
     weights. With `given`, it comes on top of that dose, and the prescription and the goals are of the sum.
     """
     job = job_for_plan(start, settings, context) if start else make_job(settings, **context)
-    with job.clock.on("start"):
-        from steadybeam.core.planning.plan import plan_case  # loads torch, which `dose` and `evaluate` do without
-
     with threads(job.config.threads), advising(job, case):
         return plan_case(job, case, reference, start, given)
 

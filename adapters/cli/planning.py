@@ -13,7 +13,7 @@ from steadybeam.adapters.cli import STARTED
 from steadybeam.adapters.cli.options import COMMON, COURSE, CaseDir, Options, Out, takes
 from steadybeam.adapters.cli.terminal import print_table, progress_bars
 from steadybeam.adapters.disk.output import check_free
-from steadybeam.core.compute import Clock
+from steadybeam.core.compute import Clock, threads
 from steadybeam.core.errors import require
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ def working(
 
     job = make_job(chosen, machine=machine, calibration=calibration, clock=Clock(STARTED))
     job.clock.switch("read")
-    with progress_bars() as progress:
+    with progress_bars() as progress, threads(job.config.threads):
         context: Context = {"registry": job.registry, "progress": progress, "clock": job.clock}
         if options.image:
             from steadybeam.adapters.dicom import read_images

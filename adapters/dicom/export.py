@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from datetime import datetime
+from functools import lru_cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from steadybeam.core.values.grid import Grid
 RESEARCH = "RESEARCH ONLY, not for clinical use"
 
 
+@lru_cache(4096)  # contours repeat few numbers many times
 def decimal(value: float) -> str:
     """As many digits as fit the 16 characters of a decimal string."""
     return next(written for digits in range(14, 0, -1) if len(written := f"{value:.{digits}g}") <= 16)

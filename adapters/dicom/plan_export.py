@@ -20,8 +20,8 @@ from steadybeam.core.values.machine import Machine
 from steadybeam.core.values.plan import Beam, Layer, Plan
 
 
-def write_plan(path: Path, plan: Plan, case: Case, machine: Machine) -> str:
-    """Write the spots that have weight, and return the new SOPInstanceUID."""
+def write_plan(path: Path, plan: Plan, case: Case, machine: Machine, new_uid: str = "") -> str:
+    """Write the spots that have weight, and return the SOPInstanceUID, which is new."""
     identity = completed(case)
     require(
         plan.frame_of_reference in ("", case.frame_of_reference, identity["FrameOfReferenceUID"]),
@@ -43,6 +43,7 @@ def write_plan(path: Path, plan: Plan, case: Case, machine: Machine) -> str:
     )
     date, time = now()
     elements = header(identity, case.simulated, uid.RTIonPlanStorage, "RTPLAN") | {
+        "SOPInstanceUID": new_uid or uid.generate_uid(),
         "RTPlanLabel": "RESEARCH",
         "RTPlanName": "steadybeam research plan",
         "RTPlanDescription": _description(plan, machine),

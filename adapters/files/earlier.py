@@ -8,6 +8,7 @@ from typing import Any
 
 from attrs import evolve
 
+from steadybeam.adapters.dicom.identity import completed
 from steadybeam.adapters.dicom.plan import read_plan
 from steadybeam.adapters.dicom.plan_export import write_plan
 from steadybeam.adapters.disk.output import resolved
@@ -68,7 +69,7 @@ def checkpoint_of(out: Path) -> Path:
 def checkpoints(out: Path, case: Case, machine: Machine) -> Iterator[Callable[[Plan], None]]:
     """A function that keeps a plan, with no word of the patient. The file stays only if the run is interrupted."""
     path, nameless = checkpoint_of(out), evolve(case, identity={})
-    resumed = path.exists()
+    resumed, nameless = path.exists(), evolve(nameless, identity=completed(nameless))
 
     def keep(plan: Plan) -> None:
         with suppress(OSError, SteadybeamError), replacing(path) as staged:

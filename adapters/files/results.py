@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from attrs import asdict, evolve
+from pydicom.uid import generate_uid
 
 from steadybeam.adapters.dicom import write_case, write_dose, write_let, write_plan
 from steadybeam.adapters.dicom.structures_export import write_amended
@@ -16,12 +17,13 @@ from steadybeam.adapters.files.tables import write_table
 from steadybeam.adapters.report.comparison import SideBySide
 from steadybeam.adapters.report.plan import plan_report
 from steadybeam.adapters.report.plan_charts import Histograms
+from steadybeam.core.compute import threads, together
 from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult
 from steadybeam.core.evaluation.second_check import SecondCheck
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.goals import VARIABLE
-from steadybeam.core.values.results import ACCUMULATED, EXTREMES, Evaluation
+from steadybeam.core.values.results import ACCUMULATED, EXTREMES
 
 OTHER_DOSES = {
     "lowest": ("voxelwise_min", "Each voxel's lowest dose of any scenario"),
@@ -37,23 +39,13 @@ def save_plan(result: PlanResult, folder: Path | str, *, with_case: bool = False
     For our own plan it also writes `RP.dcm`, `RD.dcm`, `LET.dcm` and perhaps `RS.dcm`.
     """
     result.job.clock.switch("write")
-
-    with new_folder(Path(folder)) as staging:
-        case = write_case(staging / "case", result.scene.case) if with_case else result.scene.case
-        if result.runs:
-            if result.amended:
-                case = write_amended(staging / "RS.dcm", case, result.amended)
-            plan = evolve(result.plan, frame_of_reference=case.frame_of_reference)
-            own = whole = result.evaluation.nominal
-            if result.background:
-                own = evolve(whole, gy=np.maximum(whole.gy - result.background.gy, 0))
-                write_dose(staging / "RD_sum.dcm", whole, case, "", comment="Sum with the dose given before")
-            uid = write_plan(staging / "RP.dcm", plan, case, result.job.machine)
-            _write_dose(staging, own, case, uid)
-            result = evolve(result, plan=evolve(result.plan, uid=uid))
-        _write_others(staging, result.evaluation, case)
-        _write_histograms(staging / "dvh.csv", result)
-        (staging / "report.html").write_text(plan_report(result), "utf-8")
+    result = evolve(result, plan=evolve(result.plan, uid=str(generate_uid()))) if result.runs else result
+    with new_folder(Path(folder)) as staging, threads(result.job.config.threads):
+        together(
+            lambda: (staging / "report.html").write_text(plan_report(result), "utf-8"),
+            lambda: _write_dicom(staging, result, with_case),
+            lambda: _write_histograms(staging / "dvh.csv", result),
+        )
         return _write_summary(staging, summarise(result))
 
 
@@ -74,11 +66,20 @@ def _write_dose(folder: Path, dose: Dose, case: Case, plan_uid: str) -> None:
         write_let(folder / "LET.dcm", dose, case, plan_uid)
 
 
-def _write_others(folder: Path, evaluation: Evaluation, case: Case) -> None:
-    """They refer to no plan, so that no other system takes one for the plan's dose."""
+def _write_dicom(folder: Path, result: PlanResult, with_case: bool) -> None:
+    """Only the plan's own dose refers to it, so that no other system takes another for that."""
+    case = write_case(folder / "case", result.scene.case) if with_case else result.scene.case
+    evaluation, own = result.evaluation, result.evaluation.nominal
+    if result.runs:
+        case = write_amended(folder / "RS.dcm", case, result.amended) if result.amended else case
+        plan = evolve(result.plan, frame_of_reference=case.frame_of_reference)
+        if result.background:
+            write_dose(folder / "RD_sum.dcm", own, case, "", comment="Sum with the dose given before")
+            own = evolve(own, gy=np.maximum(own.gy - result.background.gy, 0))
+        _write_dose(folder, own, case, write_plan(folder / "RP.dcm", plan, case, result.job.machine, plan.uid))
     for view, volume in {**(evaluation.extremes if len(evaluation.protons) > 1 else {}), **evaluation.more}.items():
         name, comment = OTHER_DOSES[view]
-        write_dose(folder / f"RD_{name}.dcm", evolve(evaluation.nominal, gy=volume.values), case, "", comment=comment)
+        write_dose(folder / f"RD_{name}.dcm", evolve(own, gy=volume.values), case, "", comment=comment)
 
 
 def _write_histograms(path: Path, result: PlanResult) -> None:

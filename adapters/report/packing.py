@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.values.grid import Array, Grid, Volume
 
 
@@ -24,15 +25,18 @@ def pack(volume: Callable[[int], Volume], count: int, room: float, step: float =
     A value becomes one of 256 levels, `step` apart; by default these reach each volume's own maximum.
     """
     grid = volume(0).grid
+
+    def one(number: int) -> dict[str, Any]:
+        whole = volume(number)
+        values = whole.values if whole.grid == grid else whole.on(grid).values
+        level = step or float(f"{max(float(values.max()), 1e-6) / 255:.6g}")
+        return {"step": level, "data": deflate(_levels(values, level))}
+
     while True:
         packed, used = [], 0
-        for number in range(count):
-            whole = volume(number)
-            values = whole.values if whole.grid == grid else whole.on(grid).values
-            level = step or float(f"{max(float(values.max()), 1e-6) / 255:.6g}")
-            data = deflate(_levels(values, level))
-            packed.append({"step": level, "data": data})
-            used += len(data) + 40
+        for number, each in enumerate(parallel_map(one, range(count))):
+            packed.append(each)
+            used += len(each["data"]) + 40
             excess = used * count / (number + 1) / max(room, 1)
             if excess > 1 and grid.size > 1:
                 break

@@ -15,6 +15,7 @@ from steadybeam.adapters.report.plan_tables import label
 from steadybeam.adapters.report.regions import ShownRegion
 from steadybeam.adapters.report.slices import PLANES, centre_mm, in_focus
 from steadybeam.adapters.report.washes import Wash
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.scene import BODY
@@ -36,6 +37,7 @@ def viewer_data(
     room: int,
 ) -> dict[str, Any]:
     scenarios = result.evaluation.doses.scenarios
+    shown = parallel_map(lambda wash: (wash.key, wash_data(wash, SHARES["wash"] * room) | _spots(result, wash)), washes)
     data: dict[str, Any] = {
         "planes": [asdict(plane) for plane in PLANES],
         "centre": centre_mm(result).tolist(),
@@ -46,7 +48,7 @@ def viewer_data(
         "frame": result.scene.case.frame_of_reference,
         "irradiated": in_focus(result).bounds_mm.tolist(),
         "regions": _regions(result, regions, histograms, room),
-        "washes": {wash.key: wash_data(wash, SHARES["wash"] * room) | _spots(result, wash) for wash in washes},
+        "washes": dict(shown),
     }
     telling = sorted(result.evaluation.verdicts, key=lambda verdict: (verdict.met, verdict.goal.roi != BODY))
     worst = [scenarios.index(verdict.scenario) for verdict in telling]

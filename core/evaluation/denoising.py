@@ -8,9 +8,9 @@ run's two halves show there (Wiener's filter). With more protons, the result ten
 from collections.abc import Sequence
 
 import numpy as np
-import scipy
 from attrs import evolve
 
+from steadybeam.core.physics.filters import bell, filtered
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Array
 
@@ -20,7 +20,7 @@ HIGH = 0.6  # of the highest predicted dose
 
 
 def _bands(values: Array) -> tuple[Array, Array]:
-    coarse = scipy.ndimage.gaussian_filter(values, BAND_VOXELS, truncate=2.5)
+    coarse = filtered(values, bell(BAND_VOXELS))
     return values - coarse, coarse
 
 
@@ -40,7 +40,7 @@ def denoised(dose: Dose, fast_gy: Array, patterns: Sequence[Array], body: Array,
         predicted, fine = predicted + fitted, fine - fitted
     left = np.zeros_like(predicted)
     for band, noise, window in zip((fine, coarse), _bands(dose.noise_gy * body), WINDOWS, strict=True):
-        power, of_noise = (scipy.ndimage.uniform_filter(each * each, window) for each in (band, noise))
+        power, of_noise = (filtered(each * each, np.ones(window)) for each in (band, noise))
         kept = np.clip(1 - of_noise / (np.abs(power) + np.float32(1e-12)), 0, 1)
         predicted += kept * band
         left += np.sqrt(kept) * noise

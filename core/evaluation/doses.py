@@ -115,7 +115,7 @@ class Calculator:
         return bool(self.fast and self.accuracy.denoise and dose.noise_gy is not None)
 
     def beside(
-        self, nominal: Dose, plan: Plan, scenarios: tuple[Scenario, ...], stream: int, effort: float
+        self, nominal: Dose, plan: Plan, scenarios: Sequence[Scenario], stream: int, effort: float
     ) -> Iterator[Callable[[], Dose]]:
         """For each scenario, a function that gives its dose, and that may run on any thread.
 
@@ -126,37 +126,31 @@ class Calculator:
         for number, (image, group) in enumerate(groupby(scenarios, lambda scenario: scenario.image)):
             own, some = evolve(self, scene=self.scene.on(image)), tuple(evolve(each, image="") for each in group)
             start, seed = nominal, stream + IMAGE_STREAM * number
-            if image and self.can_denoise(nominal):  # its own dose with no error, which the others are predicted from
+            if image:  # its own dose with no error, which the others are predicted from
                 more = self.accuracy.protons or min(ON_AN_IMAGE * protons, nominal.protons)
-                (start,) = own._with(more).doses(plan, stream=seed + 1)
-                if some[0] == NOMINAL:
-                    some = some[1:]
-                    yield partial(own.smoothed, start, plan)
-            yield from own._beside(start, plan, some, seed, protons, percent) if some else ()
+                (start,) = (own._with(more) if self.can_denoise(nominal) else own).doses(
+                    plan, stream=seed + 1, percent=percent
+                )
+            if self.can_denoise(nominal):
+                yield from own._with(protons)._denoised(start, plan, some, seed)
+            else:
+                doses = own.doses(plan, tuple(each for each in some if each != NOMINAL), stream=seed, percent=percent)
+                yield from (partial(evolve, start if each == NOMINAL else next(doses)) for each in some)
 
     def _with(self, protons: int) -> "Calculator":
         return evolve(self, accuracy=evolve(self.accuracy, protons=protons))
 
-    def _beside(
-        self,
-        nominal: Dose,
-        plan: Plan,
-        scenarios: tuple[Scenario, ...],
-        stream: int,
-        protons: int,
-        percent: float | None,
+    def _denoised(
+        self, nominal: Dose, plan: Plan, scenarios: Sequence[Scenario], stream: int
     ) -> Iterator[Callable[[], Dose]]:
-        if not self.can_denoise(nominal):
-            yield from (partial(evolve, dose) for dose in self.doses(plan, scenarios, stream=stream, percent=percent))
-            return
-        box = self._around(plan, largest_shift_mm(scenarios))
+        box, errors = self._around(plan, largest_shift_mm(scenarios)), tuple(s for s in scenarios if s != NOMINAL)
         part, focus = window(self.scene.grid, box), self._focus(box)
-        rough = self._with(protons).doses(plan, scenarios, stream=stream, box=box)
-        fast = (dose.gy for dose in self._fast.doses(plan, (NOMINAL, *scenarios), box=box))
+        rough = self.doses(plan, errors, stream=stream, box=box)
+        fast = (dose.gy for dose in self._fast.doses(plan, (NOMINAL, *errors), box=box))
         fast_gy = next(fast)
 
-        def whole(dose: Dose, own_gy: Array) -> Dose:
-            guides = [nominal.gy[part] - fast_gy, own_gy - fast_gy]
+        def whole(dose: Dose, own_gy: Array | None = None) -> Dose:
+            guides = [] if own_gy is None else [nominal.gy[part] - fast_gy, own_gy - fast_gy]
             found = denoised(dose, fast_gy, guides, self._body.values[part], focus)
             gy, noise_gy, let = nominal.gy.copy(), np.zeros_like(nominal.gy), None
             if self.every_let and nominal.let_kev_um is not None:
@@ -164,14 +158,8 @@ class Calculator:
             gy[part], noise_gy[part] = found.gy, found.noise_gy
             return evolve(found, grid=nominal.grid, gy=gy, noise_gy=noise_gy, let_kev_um=let)
 
-        yield from (partial(whole, *pair) for pair in zip(rough, fast, strict=True))
-
-    def smoothed(self, nominal: Dose, plan: Plan) -> Dose:
-        """A nominal dose with its noise taken out, if that can be done."""
-        if not self.can_denoise(nominal):
-            return nominal
-        (fast,) = self._fast.doses(plan)
-        return denoised(nominal, fast.gy, [], self._body.values, self._focus(nominal.grid))
+        for scenario in scenarios:
+            yield partial(whole, *((next(rough), next(fast)) if scenario != NOMINAL else [nominal.within(box)]))
 
     def _around(self, plan: Plan, shift_mm: float) -> Grid:
         """The part of the dose grid that the beams pass through."""

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from attrs import evolve
 
+from steadybeam.core.compute import kernel
 from steadybeam.core.values.goals import Goal, Metric
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.results import EXTREMES, Dvh, Dvhs, Evaluation, Verdict
@@ -17,13 +18,21 @@ REPORTED = ("D98", "D95", "D50", "D10", "D2", "D0.03cc", "mean")
 
 def dvh(dose_gy: Array, structure: Structure) -> Dvh:
     """A structure's histogram of a dose on the whole grid. The bins span its own doses, so its extremes are exact."""
-    values = dose_gy.ravel()[structure.voxels]
-    low, high = float(values.min()), float(values.max())
-    bins = ((values - low) * ((BINS - 0.01) / max(high - low, 1e-12))).astype(np.intp)
-    above = np.append(np.bincount(bins, structure.coverage, BINS)[::-1].cumsum()[::-1], 0)
-    mean = float((values * structure.coverage).sum(dtype=float) / above[0])
-    spots = ((int(structure.voxels[end]), float(values[end])) for end in (values.argmin(), values.argmax()))
-    return Dvh(np.linspace(low, high, BINS + 1), 100 * above / above[0], above[0] * structure.voxel_cc, mean, *spots)
+    values = dose_gy.ravel().take(structure.voxels).astype(np.float32, copy=False)
+    coldest, hottest = ((int(structure.voxels[end]), float(values[end])) for end in (values.argmin(), values.argmax()))
+    bins, total = _binned(values, structure.coverage, coldest[1], hottest[1])
+    above, doses_gy = np.append(bins[::-1].cumsum()[::-1], 0), np.linspace(coldest[1], hottest[1], BINS + 1)
+    return Dvh(doses_gy, 100 * above / above[0], above[0] * structure.voxel_cc, total / above[0], coldest, hottest)
+
+
+@kernel
+def _binned(values: Array, weights: Array, low: float, high: float) -> tuple[Array, float]:
+    """The weight in each bin, and the weighted sum."""
+    bins, total, per_gy = np.zeros(BINS), 0.0, (BINS - 0.01) / max(high - low, 1e-12)
+    for voxel, value in enumerate(values):
+        bins[min(max(int((value - low) * per_gy), 0), BINS - 1)] += weights[voxel]
+        total += np.float64(value) * weights[voxel]
+    return bins, total
 
 
 def statistic(histogram: Dvh, metric: Metric, prescription_gy: float) -> float:

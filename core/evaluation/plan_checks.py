@@ -119,12 +119,12 @@ def doubtful_numbers(scene: Scene) -> Iterator[Doubt]:
     for material in scene.medium.materials:
         if material.spr is not None and material.roi.shape:
             trusted |= material.roi.shape.within(grid).values > 0
-    low, high = calibration.hu[[0, -1]]
+    low, high = calibration.hu[[0, -1]].astype(np.float32)  # or every voxel would be made a double
     kinds = {
         "metal or saturated CT numbers, with no override. Contour it and set overrides.NAME.spr, or choose another "
         "angle.": hu >= METAL_HU,
         f"CT numbers that calibration '{calibration.name}' does not cover ({low:g} to {high:g} HU). Extend it, or "
-        "override the material.": (hu > high) | (np.maximum(hu, -950) < low),
+        "override the material.": (hu > high) | ((hu < low) & (low > -950)),
     }
     for problem, where in kinds.items():
         if box := Volume(grid, where & ~trusted).trimmed():

@@ -84,7 +84,7 @@ class Verifier:
                 kept[task[0]] = dose.volume.within(box).values
                 return task[0], dose, reduced
 
-            tasks = calculator.beside(own, plan, tuple(scenarios[number] for number in numbers), stream, effort)
+            tasks = calculator.beside(own, plan, [scenarios[number] for number in numbers], stream, effort)
             for done, (number, dose, reduced) in enumerate(parallel_map(finish, zip(numbers, tasks, strict=False)), 1):
                 np.minimum(lowest, dose.gy, out=lowest), np.maximum(highest, dose.gy, out=highest)
                 found[number] = evolve(reduced, protons=dose.protons + (number in found and found[number].protons))

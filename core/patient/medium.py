@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from steadybeam.core.compute import parallel_map, together
 from steadybeam.core.contracts.config import Config
 from steadybeam.core.errors import require
 from steadybeam.core.patient import outside
@@ -52,12 +53,18 @@ def medium_of(
     shapes = [roi.shape for roi in (*(each.roi for each in applied), *scanned) if roi.shape]
     parts = [body.grid, beside and beside.grid, *(common(shape.grid, reach) for shape in shapes)]
     grid = around(ct.grid, [part for part in parts if part])
-    hu, inside = ct.within(grid, -1000).values, body.within(grid).values
-    seen = Volume(grid, np.array([calibration.ratio(plane).astype(np.float32) for plane in hu]))  # few doubles at once
+    hu, inside = together(lambda: ct.within(grid, -1000).values, lambda: body.within(grid).values)
+    seen = Volume(grid, np.empty_like(hu))
+    list(
+        parallel_map(
+            lambda x: np.copyto(seen.values[x : x + 8], calibration.ratio(hu[x : x + 8])), range(0, len(hu), 8)
+        )
+    )
     doubts += _disagreements(seen, materials.unclear, applied)
 
     def wearing(group: Collection[Roi]) -> Volume:
-        spr = np.where(inside >= 0.5, seen.values, beside.within(grid).values if beside else np.float32(0))
+        spr = beside.within(grid).values if beside else np.zeros_like(hu)
+        np.copyto(spr, seen.values, where=inside >= 0.5)
         for roi, box, share in _shares(grid, scanned):
             if _is_there(roi, group):
                 np.copyto(spr[box], seen.values[box], where=share > 0)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from attrs import asdict, evolve
 
-from steadybeam.core.compute import thread_count
+from steadybeam.core.compute import parallel_map, thread_count
 from steadybeam.core.contracts.config import Config
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_memory
@@ -97,7 +97,8 @@ def _on_dose_grid(case: Case, regions: Mapping[str, Roi], external: Volume, conf
     needed = grid.size * (VOXEL_BYTES + THREAD_BYTES * thread_count())
     check_memory(needed, f"A dose grid of {grid.size:,} voxels", "Use a larger grid_mm, or fewer threads.")
     body = external.within(grid)
-    structures = {label: found for label, roi in regions.items() if (found := structure_of(roi, body))}
+    found = parallel_map(lambda roi: structure_of(roi, body), regions.values())
+    structures = {label: structure for label, structure in zip(regions, found, strict=True) if structure}
     if TARGET in structures:
         structures |= rings(structures[TARGET], structures[BODY], grid)
     absent = [name.casefold() for name in config.derived if all(roi.name != name for roi in case.rois)]

@@ -7,6 +7,7 @@ import numpy as np
 from attrs import frozen
 from numpy.lib.stride_tricks import sliding_window_view
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.errors import require
 from steadybeam.core.patient.orientation import Orientation, oriented
 from steadybeam.core.values.grid import Array, Volume
@@ -89,11 +90,11 @@ def copy_planes(planes: Iterator[Array], into: Array) -> None:
     # Padded, since planes that lie a power of two apart compete for the same lines of the cache.
     buffer = np.empty((min(_BATCH, count), rows + 1, columns + 16), into.dtype)[:, :rows, :columns]
     for start in range(0, count, _BATCH):
-        batch = buffer[: count - start]
+        batch, part = buffer[: count - start], into[start : start + _BATCH]
         for place in batch:
             place[:] = next(planes)
-        for row in range(0, rows, 8):
-            into[start : start + _BATCH, row : row + 8] = batch[:, row : row + 8]
+        strips = ((part[:, row : row + 8], batch[:, row : row + 8]) for row in range(0, rows, 8))
+        list((parallel_map if batch.size > 2**21 else map)(lambda pair: np.copyto(*pair), strips))
 
 
 def group_planes(positions_mm: Array, within_mm: float = SAME_PLANE_MM) -> tuple[Array, list[list[int]]]:

@@ -30,7 +30,7 @@ class BeamFrame:
 
     def project(self, points_mm: Array) -> Array:
         """Patient points to (x, y, w), where (x, y) is the spot whose ray passes through the point."""
-        uvw = (points_mm - self.isocentre_mm) @ self.axes.T
+        uvw = np.tensordot(self.axes, (points_mm - self.isocentre_mm).T, 1).T
         uvw[..., :2] /= self.magnification(uvw[..., 2])
         return np.asarray(uvw)
 
@@ -51,4 +51,4 @@ class BeamFrame:
         return inside
 
     def magnification(self, w_mm: Array | float) -> Array:
-        return np.asarray(1 + np.asarray(w_mm)[..., None] / self.sad_mm)
+        return np.moveaxis(1 + np.multiply.outer(1 / self.sad_mm, w_mm), 0, -1)

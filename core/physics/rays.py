@@ -4,10 +4,10 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-import scipy
 from attrs import frozen
 
 from steadybeam.core.compute import kernel
+from steadybeam.core.physics.filters import bell, filtered
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.values.grid import Array, Grid, Volume
 
@@ -101,11 +101,10 @@ class DepthMap:
         depth = depths_mm(spr, frame, rays, w_mm).reshape(grid.shape)
         first = max(int((depth.max((0, 1)) > FAINT_MM).argmax()) - 1, 0)  # before this, the rays are all in air
         short = np.asarray((depth < np.minimum(depth[..., -1:] - FAINT_MM, deepest_mm)).any((0, 1)))
-        short = np.asarray((depth < np.minimum(depth[..., -1:] - FAINT_MM, deepest_mm)).any((0, 1)))
         last = max(int(short.sum()) + 1, first + 2)
         grid, depth = grid.part((0, 0, first), (*grid.shape[:2], last)), np.ascontiguousarray(depth[..., first:last])
         if blur_mm:
-            depth = scipy.ndimage.gaussian_filter(depth, blur_mm / pitch_mm, axes=(0, 1), mode="nearest", truncate=2.5)
+            depth = filtered(depth, bell(blur_mm / pitch_mm), (0, 1))  # which spoils only the border
         return cls(frame, Volume(grid, depth))
 
     def at(self, xyw_mm: Array) -> Array:

@@ -1,8 +1,6 @@
 """Solver runs with corrections between them, and further runs for a plan that is found to miss a constraint."""
 
-from collections.abc import Callable, Iterable
-from functools import partial
-from itertools import chain
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -121,11 +119,10 @@ class Optimiser:
 
         with calculator.clock.on("monte_carlo"):
             (nominal,) = calculator.doses(plan, stream=stream, percent=percent)
-            others = tuple(request.scenarios[number] for number in distinct[1:])
-            tasks: list[Iterable[Callable[[], Dose]]] = [[partial(calculator.smoothed, nominal, plan)]]
-            tasks.append(calculator.beside(nominal, plan, others, stream + Stream.ROUGH, effort))
-            found = []
-            for channels in parallel_map(sampled, chain(*tasks)):
+            some, found = [request.scenarios[number] for number in distinct], []
+            for channels in parallel_map(
+                sampled, calculator.beside(nominal, plan, some, stream + Stream.ROUGH, effort)
+            ):
                 found.append(channels)
                 self.progress(f"Correction {stream - Stream.CORRECT}", len(found), len(distinct))
         own = self.problem.doses(self.mu).reshape(-1, len(first), len(voxels))

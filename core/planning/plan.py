@@ -1,9 +1,12 @@
 """From a patient to a verified plan."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 import numpy as np
 from attrs import evolve
 
-from steadybeam.core.compute import torch_threads
+from steadybeam.core.compute import meanwhile, torch_threads
 from steadybeam.core.contracts.config import check_solver
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.dvh import dvh, statistic
@@ -20,8 +23,6 @@ from steadybeam.core.evaluation.plan_checks import check_plan
 from steadybeam.core.patient.levels import check_fractions
 from steadybeam.core.planning.amendments import amendments
 from steadybeam.core.planning.directions import chosen_beams
-from steadybeam.core.planning.optimise import Optimiser
-from steadybeam.core.planning.problem import PlanningProblem
 from steadybeam.core.planning.spots import place_spots
 from steadybeam.core.planning.warm_start import beams_of, carried_mu
 from steadybeam.core.prediction.examples import example_of, prepared, sees_all
@@ -34,6 +35,9 @@ from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Prediction
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import Scene
+
+if TYPE_CHECKING:
+    from steadybeam.core.planning.optimise import Optimiser
 
 ON_TOP = "Every figure and the prescription are of the sum with the dose given before. RD.dcm is this plan's own."
 
@@ -51,11 +55,14 @@ def plan_case(
     require(config.mimic or not prediction, f"Preset '{config.preset}' mimics nothing, so it takes no reference doses.")
 
     job.clock.switch("read")
+    meanwhile(lambda: import_module("torch"))
     if earlier:
         job = job.changed(beams=beams_of(earlier, case, config.given_beams))
     job, scene = set_up(job, case, boost=bool(given))
     config, background = job.config, given and _on_dose_grid(given, scene)
 
+    with job.clock.on("start"):
+        import_module("torch")
     job.clock.switch("predict")
     prediction = prediction or _to_mimic(job, scene)
     predicted_dvhs = predicted_histograms(prediction, scene, config) if prediction else None
@@ -114,8 +121,11 @@ def optimiser_for(
     prediction: Prediction | None = None,
     start_mu: Array | None = None,
     background: Dose | None = None,
-) -> Optimiser:
+) -> "Optimiser":
     """The optimiser of some spots' weights: from `start_mu` or a first guess, and on top of any `background` dose."""
+    from steadybeam.core.planning.optimise import Optimiser
+    from steadybeam.core.planning.problem import PlanningProblem
+
     request = DoseRequest(scene.spr, job.machine, spots, scene.grid, job.scenarios)
     with torch_threads(1):
         problem = PlanningProblem.of(scene, request, job.config, job.registry, prediction, background)

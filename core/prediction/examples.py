@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 from attrs import evolve
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.doses import Calculator
 from steadybeam.core.evaluation.job import Job
@@ -100,7 +101,7 @@ def anatomy_of(scene: Scene, plan: Plan, machine: Machine, whole: bool = False) 
         scene.spr.within(box).values,
         masks,
         Structure("", voxels, masks[TARGET].ravel()[voxels], box.voxel_cc).distance_mm(box, REACH_MM),
-        np.array([water_depth(scene.spr, frame, centres_mm).reshape(box.shape) for frame in frames]),
+        np.reshape([*parallel_map(lambda frame: water_depth(scene.spr, frame, centres_mm), frames)], (-1, *box.shape)),
         np.array([frame.axes[2] for frame in frames]),
         scene.case.simulated,
         {keys[label]: share for label, share in levels.items()},

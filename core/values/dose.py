@@ -1,7 +1,7 @@
 """A dose distribution that knows what it is, and what an engine is asked for to give one."""
 
 from functools import reduce
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from attrs import evolve, field, frozen
@@ -29,6 +29,11 @@ class Dose:
     @property
     def volume(self) -> Volume:
         return Volume(self.grid, self.gy)
+
+    def within(self, box: Grid) -> Self:
+        arrays: dict[str, Any] = {"gy": self.gy, "let_kev_um": self.let_kev_um, "noise_gy": self.noise_gy}
+        parts: dict[str, Any] = {k: Volume(self.grid, v).within(box).values for k, v in arrays.items() if v is not None}
+        return evolve(self, grid=box, **parts)
 
     def for_course(self, fractions: int, rbe: float) -> Self:
         factor = (1 if self.course else fractions) * (1 if self.effective else rbe)

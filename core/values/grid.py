@@ -63,8 +63,8 @@ class Grid:
         return np.asarray((np.asarray(position_mm) - self.origin_mm) / self.spacing_mm)
 
     def points(self, voxels: Array) -> Array:
-        """The centres of voxels given by flat index, `[voxel, axis]`."""
-        return self.position(np.stack(np.unravel_index(voxels, self.shape), axis=-1))
+        """The centres of voxels given by flat index, `[voxel, axis]`. In memory the axis comes first, for speed."""
+        return self.position(np.array(np.unravel_index(voxels, self.shape)).T)
 
     def part(self, start: ArrayLike, stop: ArrayLike) -> Self:
         """The voxels from `start` up to `stop`, which may lie beyond this grid."""
@@ -127,9 +127,10 @@ class Volume:
         start = np.rint(place).astype(int)
         if not (np.allclose(grid.spacing_mm, self.grid.spacing_mm) and np.allclose(place, start, 0, 1e-3)):
             return self.on(grid)
-        values = np.full(grid.shape, outside, np.float32)
         low = np.maximum(start, 0)
         high = np.maximum(np.minimum(start + grid.shape, self.grid.shape), low)
+        padded = outside and tuple(high - low) != grid.shape
+        values = np.full(grid.shape, outside, np.float32) if padded else np.zeros(grid.shape, np.float32)
         values[tuple(map(slice, low - start, high - start))] = self.values[tuple(map(slice, low, high))]
         return Volume(grid, values)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from attrs import evolve, frozen
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
 from steadybeam.core.patient.contours.filling import KEPT_BEYOND_MM, extent, flat_axis, overhang, rasterise, room
@@ -39,7 +40,7 @@ def place_all(drawn: list[Drawing], stack: Stack, frame_of_reference: str) -> It
     check_room(drawn, stack.grid)
     planes = [np.array([contour[0, stack.axes[0]] for contour in one.contours]) for one in drawn if one.contours]
     pitch_mm = sparse_pitch(planes, stack.positions_mm)
-    return (place(drawing, stack, frame_of_reference, pitch_mm) for drawing in drawn)
+    return parallel_map(lambda drawing: place(drawing, stack, frame_of_reference, pitch_mm), drawn)
 
 
 def place(

@@ -80,11 +80,11 @@ def simulate(request: DoseRequest, gpu: Driver | None = None) -> Iterator[Dose]:
         gpu = None
         return _run(request, budget, scenario, protons, key)
 
-    for number, scenario in enumerate(request.scenarios):
+    def dose(number: int) -> Dose:
+        nonlocal effort
         if not budget.sources:
-            yield Dose(request.grid, np.zeros(request.grid.shape, np.float32), device=request.device)
-            continue
-        wanted = request.uncertainty_percent
+            return Dose(request.grid, np.zeros(request.grid.shape, np.float32), device=request.device)
+        scenario, wanted = request.scenarios[number], request.uncertainty_percent
         protons = request.protons or max((effort / AIM**2 or PILOT) / wanted**2, FEWEST)
         tally, count = run(scenario, protons, (number, 0))
         percent = _uncertainty_percent(tally, request.focus)
@@ -95,7 +95,10 @@ def simulate(request: DoseRequest, gpu: Driver | None = None) -> Iterator[Dose]:
             tally += (extra - tally) * np.float32(more / protons)
             percent = _uncertainty_percent(tally, request.focus)
         effort = protons * percent**2
-        yield evolve(_dose(request, tally, percent, count), device="cuda" if gpu else "cpu")
+        return evolve(_dose(request, tally, percent, count), device="cuda" if gpu else "cpu")
+
+    short = not gpu and 0 < (request.protons or 0) < TASKS * CHUNK  # each would leave threads idle as it ends
+    return (parallel_map if short else map)(dose, range(len(request.scenarios)))
 
 
 def channels_of(request: DoseRequest, number: int) -> tuple[int, int]:

@@ -106,6 +106,11 @@ class Config:
         """The goals of the priorities, each with its rank."""
         return tuple(evolve(goal, rank=rank) for rank, goals in enumerate(self.priorities, 1) for goal in goals)
 
+    @property
+    def every_let(self) -> bool:
+        """Whether each scenario's LET is needed."""
+        return bool(self.rbe_model) or any(goal.needs_let for goal in self.goals)
+
     def loss_for(self, goal: Goal) -> Choice:
         usual = self.mean_dose_loss if goal.metric.kind in ("mean", "gEUD") else self.dose_volume_loss
         return Choice(goal.loss) if goal.loss else usual

@@ -27,18 +27,24 @@ class Biology:
     alpha_beta_gy: Array = field(repr=False)  # for each voxel of the dose grid, by flat index
 
     @classmethod
+    def on_each(cls, scene: Scene, config: Config, registry: Registry) -> dict[str, Self]:
+        return {image: cls.of(own, config, registry) for image, own in scene.every.items()}
+
+    @classmethod
     def of(cls, scene: Scene, config: Config, registry: Registry) -> Self:
         """Where ROIs overlap, the smallest decides. A voxel at an edge is inside, unless another with a goal has it."""
         stated = {required_label(scene, name, "alpha_beta_gy"): gy for name, gy in config.alpha_beta_gy.items()}
+        if not config.rbe_model:
+            return cls(None, config.prescription, np.zeros(0))
         other_gy = stated.pop(BODY, OTHER_GY)
         own = [(label, TARGET_GY) for label in scene.targets]
         own += sorted(stated.items(), key=lambda item: -scene.structures[item[0]].volume_cc)
         organs = [(label, other_gy) for label, goal in labelled(scene, config.goals) if goal.variable_rbe]
-        values = np.full(scene.grid.size if config.rbe_model else 0, other_gy, np.float32)
-        for share, regions in ((0, own), (0.5, organs + own)) if config.rbe_model else ():
+        values = np.full(scene.grid.size, other_gy, np.float32)
+        for share, regions in ((0, own), (0.5, organs + own)):
             for label, gy in regions:
                 values[scene.structures[label].core(share) if label != BODY else []] = gy
-        return cls(registry.create("rbe", config.rbe_model) if config.rbe_model else None, config.prescription, values)
+        return cls(registry.create("rbe", config.rbe_model), config.prescription, values)
 
     def weighted_gy(self, gy: Array, let_kev_um: Array, voxels: Array) -> Array:
         """A course's dose at the constant RBE in some voxels, along the last axis, as that by the model."""

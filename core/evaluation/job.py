@@ -1,7 +1,7 @@
 """A run's settings and models. Only the pipelines take a `Job`: they hand each step the values that it uses."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -75,8 +75,8 @@ class Job:
         given = job.config, self.machine, self.calibration, job.scenarios, plan
         scene = prepare(case, *given, room_mm=ROOM_MM if images or np.any(settings.rotation_deg) else 0)
         images += rotated(scene, settings.rotation_deg)
-        on_grid = partial(prepare, grid=scene.grid)
-        for image, own in zip(images, parallel_map(lambda i: on_grid(i.case, *given), images), strict=True):
+        waiting, grid = (images.pop(0) for _ in range(len(images))), scene.grid  # each is let go as it is done
+        for image, own in parallel_map(lambda image: (image, prepare(image.case, *given, grid=grid)), waiting):
             scene = with_image(scene, image, own)
         on_images = crossed(settings.scenarios(), list(scene.others), furthest_apart(scene), settings.per_image)
         return evolve(job, on_images=on_images, device=device), scene
@@ -89,14 +89,13 @@ class Job:
         rbe, fast = config.prescription.rbe, self.create("engine", config.optimiser_engine)
         fast = fast if isinstance(fast, DoseEngine) and isinstance(fast, OperatorEngine) else None
         self.device.choose(config.device, engine, config.engine.name)
-        every_let = bool(config.rbe_model) or any(goal.needs_let for goal in config.goals)
         given = engine, config.engine.name, scene, self.machine, rbe, config.accuracy, config.seed, self.clock
-        return Calculator(*given, fast, every_let, self.device)
+        return Calculator(*given, fast, config.every_let, self.device)
 
     def verifier(self, scene: Scene) -> Verifier:
         lists = (self.config.constraints, self.config.checks, self.config.wishes)
         goals = tuple(dict.fromkeys(judged(label, goal) for goals in lists for label, goal in labelled(scene, goals)))
-        biology = {name: Biology.of(own, self.config, self.registry) for name, own in scene.every.items()}
+        biology = Biology.on_each(scene, self.config, self.registry)
         return Verifier(
             self.calculator(scene), self.scenarios, goals, self.config.prescription.dose_gy, biology, self.progress
         )

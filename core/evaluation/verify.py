@@ -69,8 +69,9 @@ class Verifier:
         box = coarsened(irradiated(nominal.volume, 0.03, 10), len(scenarios))
         kept, lowest, highest = np.empty((len(scenarios), *box.shape), np.float16), nominal.gy.copy(), nominal.gy.copy()
         kept[0], found = nominal.volume.within(box).values, {0: self._reduced(nominal, "")}
-        real = [name for name, (image, _) in scene.others.items() if image.match]
-        accumulated, moving = dict[str, Array](), scene.grid.covering(irradiated(nominal.volume, 0.03, 30).bounds_mm)
+        real = {name for name, (image, _) in scene.others.items() if image.match}
+        moving, unsummed = scene.grid.covering(irradiated(nominal.volume, 0.03, 30).bounds_mm), {*real}
+        summed = nominal.gy.copy()  # over the images, with no error
 
         def calculate(step: str, numbers: Sequence[int], stream: int, effort: float) -> None:
             def finish(task: tuple[int, Callable[[], Dose]]) -> tuple[int, Dose, Reduced]:
@@ -88,8 +89,9 @@ class Verifier:
             for done, (number, dose, reduced) in enumerate(parallel_map(finish, zip(numbers, tasks, strict=False)), 1):
                 np.minimum(lowest, dose.gy, out=lowest), np.maximum(highest, dose.gy, out=highest)
                 found[number] = evolve(reduced, protons=dose.protons + (number in found and found[number].protons))
-                if scenarios[number].image in real and scenarios[number].error_free:
-                    accumulated[scenarios[number].image] = dose.gy[window(scene.grid, moving)].copy()
+                if scenarios[number].image in unsummed and scenarios[number].error_free:
+                    unsummed.remove(scenarios[number].image)
+                    np.add(summed, dose.gy, out=summed)
                 self.progress(step, done, len(numbers))
 
         def series(view: str = "") -> Dvhs:
@@ -103,9 +105,7 @@ class Verifier:
 
         extremes = dict(zip(EXTREMES, (Volume(scene.grid, lowest), Volume(scene.grid, highest)), strict=True))
         more = {name: Volume(scene.grid, gy) for name, gy in self.biology[""].views(nominal, ()).items()}
-        if real:
-            more[ACCUMULATED], part = Volume(scene.grid, nominal.gy.copy()), window(scene.grid, moving)
-            more[ACCUMULATED].values[part] = sum(accumulated.values(), nominal.gy[part]) / (len(real) + 1)
+        more |= {ACCUMULATED: Volume(scene.grid, summed / (len(real) + 1))} if real else {}
         views = {name: histograms([dose.values], scene.structures) for name, dose in (extremes | more).items()}
         views |= {view: series(view) for view in found[0].dvhs if view}
         each = [found[number] for number in range(len(scenarios))]

@@ -16,7 +16,7 @@ from steadybeam.core.patient.derived import with_derived
 from steadybeam.core.patient.regions import common, union
 from steadybeam.core.patient.registration import averaged, deformation, rigid
 from steadybeam.core.patient.warping import by_field, by_matrix, carried, inverse, warped
-from steadybeam.core.values.case import DEVICES, Case
+from steadybeam.core.values.case import DEVICES, Case, Roi
 from steadybeam.core.values.grid import Array, Vector, Volume
 from steadybeam.core.values.scene import BODY, Image, Scene
 
@@ -149,7 +149,8 @@ def with_image(scene: Scene, image: Image, own: Scene) -> Scene:
             f"{before.volume_cc:.1f} to {after.volume_cc:.1f} cc. Draw it on that image.",
         )
     structures = {label: own.structures.get(label, structure) for label, structure in scene.structures.items()}
-    own = evolve(own, structures=structures, levels=scene.levels)
+    bare = evolve(own.case, rois=[Roi(roi.name, None) for roi in own.case.rois])  # their shapes are in `structures`
+    image, own = evolve(image, case=bare), evolve(own, case=bare, structures=structures, levels=scene.levels)
     return evolve(scene, others={**scene.others, image.name: (image, own)})
 
 

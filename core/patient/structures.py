@@ -24,7 +24,7 @@ def structure_of(roi: Roi, body: Volume) -> Structure | None:
     cuts = window(body.grid, box)
     index = tuple(along + cut.start for along, cut in zip(np.unravel_index(found, box.shape), cuts, strict=True))
     outside_percent = float(100 * (1 - coverage.sum(dtype=float) / drawn.sum(dtype=float)))
-    voxels = np.ravel_multi_index(index, body.grid.shape)
+    voxels = np.ravel_multi_index(index, body.grid.shape).astype(np.int32)
     return Structure(roi.name, voxels, coverage.ravel()[found], box.voxel_cc, outside_percent)
 
 

@@ -20,7 +20,7 @@ def bell(sigma_voxels: float) -> Array:
 def filtered(values: Array, taps: Array, axes: Iterable[int] = range(3)) -> Array:
     for axis in axes:
         rows = np.ascontiguousarray(values, np.float32).reshape(math.prod(values.shape[:axis]), -1)
-        found = np.zeros_like(rows)
+        found = np.zeros(rows.shape, np.float32)
         _add_taps(found, rows, taps.astype(np.float32), math.prod(values.shape[axis + 1 :]))
         values = found.reshape(values.shape)
     return values

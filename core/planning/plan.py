@@ -70,7 +70,7 @@ def plan_case(
     job.clock.switch("optimise")
     spots = place_spots(scene, job.beams(scene), machine, job.scenarios, config)
     crossed = check_plan(scene, spots, machine)
-    require(not (given and job.calculator(scene).every_let), "A given dose has no LET. Leave out the variable RBE.")
+    require(not (given and config.every_let), "A given dose has no LET. Leave out the variable RBE.")
     if background:  # the plan's own share
         given_gy = statistic(dvh(background.gy, scene.target), config.prescription.normalise, np.nan)
         spots = evolve(spots, prescription_gy=round(config.prescription.dose_gy - given_gy, 1), levels_gy=())

@@ -101,8 +101,7 @@ def wishes_for(scene: Scene, sample: Sample, ranked: Sequence[Limit], hard: Sequ
     wishes = []
     for limit in (*ranked, *(evolve(each, goal=evolve(each.goal, rank=last)) for each in organs)):
         region, organ = sample.regions[limit.label, limit.image], is_organ_limit(scene, limit.label, limit.goal)
-        away_mm = np.min([mm[sample.voxels[region.columns]] for mm in scene.on(limit.image).distances_mm.values()], 0)
-        outside = region.weight * (away_mm > 0) if organ and spare else None
+        outside = region.weight * region.beyond if organ and spare else None
         size = min(region.volume_cc / SMALL_CC, 1) ** 0.7 * (LIMITED if limit.required else 1)
         size /= len(scene.every) if organ else 1
         wishes.append(Wish(limit, outside, size, WAITING if organ else REACHING))

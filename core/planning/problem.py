@@ -206,5 +206,5 @@ def _objective(
     cost = registry.create("cost", config.cost)
     probabilities = np.array([scenario.probability for scenario in scenarios])
     epigraph = cost.epigraph(probabilities) if isinstance(cost, EpigraphCost) and len(scenarios) > 1 else None
-    biology = {name: Biology.of(own, config, registry) for name, own in scene.every.items()}
+    biology = Biology.on_each(scene, config, registry)
     return Objective(sample, terms, held, cost, torch.from_numpy(probabilities), epigraph, wishes, biology)

@@ -28,6 +28,7 @@ class Region:
     columns: Array  # among the sample's voxels
     weight: Array  # adds up to one
     volume_cc: float
+    beyond: Array  # whether each voxel lies outside the targets
     rows: slice = field(factory=lambda: slice(None))  # the scenarios on its image
 
 
@@ -40,7 +41,8 @@ class Sample:
     def of(cls, scene: Scene, request: DoseRequest, labels: Collection[str], held: Collection[str]) -> Self:
         """The scenarios of each image follow one another in the request."""
         images, regions = [scenario.image for scenario in request.scenarios], {}
-        each = [*parallel_map(lambda s: cls._on(s, request.machine, request.plan, labels, held), scene.every.values())]
+        scenes = (evolve(own) if image else own for image, own in scene.every.items())  # a copy's distances are freed
+        each = list(parallel_map(lambda own: cls._on(own, request.machine, request.plan, labels, held), scenes))
         voxels = np.unique(np.concatenate([own.voxels for own in each]))
         for image, own in zip(scene.every, each, strict=True):
             columns, first = np.searchsorted(voxels, own.voxels), images.index(image)
@@ -69,10 +71,12 @@ class Sample:
         )
         dither = (x + y + z).ravel()
         chosen = np.flatnonzero(wanted & (dither - np.floor(dither) < chance))
-        regions = {}
+        regions, beyond = {}, distance_mm[chosen] > 0
         for label, s in structures.items():
             own = np.searchsorted(s.voxels, chosen).clip(0, len(s.voxels) - 1)
             columns = np.flatnonzero(s.voxels[own] == chosen)
             weight = s.coverage[own[columns]] / chance[chosen[columns]]
-            regions[label, ""] = Region(columns, (weight / weight.sum()).astype(np.float32), s.volume_cc)
+            regions[label, ""] = Region(
+                columns, (weight / weight.sum()).astype(np.float32), s.volume_cc, beyond[columns]
+            )
         return cls(chosen, regions)

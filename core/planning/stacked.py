@@ -19,7 +19,7 @@ from steadybeam.core.values.scene import Scene
 class Stacked:
     """Each part gives some rows and columns of the whole. Any rows of dose times LET follow all those of dose."""
 
-    parts: list[tuple[DoseOperator, slice, Array]]
+    parts: list[tuple[DoseOperator, slice, Array | slice]]
     shape: tuple[int, int]
 
     def forward(self, weights: Array) -> Array:
@@ -37,21 +37,20 @@ def operator_for(
     engine: Any, request: DoseRequest, scene: Scene, sample: Sample, with_let: Collection[str]
 ) -> DoseOperator:
     """To the sample's voxels in each of the request's scenarios, with dose times LET in the structures `with_let`."""
-    if not (scene.others or with_let):
-        return operator_of(engine, request, sample.voxels)
     require(
         hasattr(engine, "let_operator") or not with_let,
         f"{type(engine).__name__} has no operator for LET, which a goal needs. Set another optimiser_engine.",
     )
-    parts, count = [], len(request.scenarios)
-    for image, own in scene.every.items():
-        regions = {label: region for (label, on), region in sample.regions.items() if on == image}
-        rows = regions[scene.targets[0]].rows
-        asked = evolve(request, spr=own.spr, scenarios=tuple(evolve(s, image="") for s in request.scenarios[rows]))
-        columns = np.unique(np.concatenate([region.columns for region in regions.values()]))
-        parts.append((operator_of(engine, asked, sample.voxels[columns]), rows, columns))
+    whole = evolve(request, images={image: own.spr for image, (_, own) in scene.others.items()})
+    requests = [whole] if "images" in getattr(engine, "offers", ()) else whole.on_each_image()
+    parts, count, start = list[tuple[DoseOperator, slice, Array | slice]](), len(request.scenarios), 0
+    for asked in requests:
+        rows = slice(start, start := start + len(asked.scenarios))
+        parts.append((operator_of(engine, asked, sample.voxels), rows, slice(None)))
         if with_let:
-            columns = np.unique(np.concatenate([regions[label].columns for label in with_let]))
+            columns = np.unique(
+                np.concatenate([r.columns for (key, _), r in sample.regions.items() if key in with_let])
+            )
             below = slice(count + rows.start, count + rows.stop)
             parts.append((engine.let_operator(asked, sample.voxels[columns]), below, columns))
-    return Stacked(parts, (count * (1 + bool(with_let)), len(sample.voxels)))
+    return Stacked(parts, (count * (1 + bool(with_let)), len(sample.voxels))) if parts[1:] else parts[0][0]

@@ -1,6 +1,8 @@
 """A dose distribution that knows what it is, and what an engine is asked for to give one."""
 
+from collections.abc import Mapping
 from functools import reduce
+from itertools import groupby
 from typing import Any, Self
 
 import numpy as np
@@ -69,3 +71,11 @@ class DoseRequest:
     let: bool = False  # whether the first scenario's LET is wanted, if the engine has it
     every_let: bool = False  # and every scenario's. This is asked only of an engine whose `offers` holds "let"
     device: str = "cpu"  # or "cuda", which is asked only of an engine whose `offers` holds that
+    # The ratios on each image that a scenario names. Only an engine that offers "images" gets any, for an operator.
+    images: Mapping[str, Volume] = field(factory=dict, repr=False)
+
+    def on_each_image(self) -> list[Self]:
+        """An ordinary request for each run of scenarios on one image."""
+        runs = groupby(self.scenarios, lambda scenario: scenario.image)
+        plain = ((self.images.get(image, self.spr), tuple(evolve(s, image="") for s in run)) for image, run in runs)
+        return [evolve(self, spr=spr, scenarios=scenarios, images={}) for spr, scenarios in plain]

@@ -41,7 +41,7 @@ class McLite:
 class PencilBeam:
     """An analytical dose, and a linear operator that serves every scenario from one dose in water."""
 
-    offers: ClassVar[frozenset[str]] = frozenset({"let"})
+    offers: ClassVar[frozenset[str]] = frozenset({"let", "images"})
 
     def doses(self, request: DoseRequest) -> Iterator[Dose]:
         from steadybeam.plugins.engines.pencil_beam.operator import scenario_doses

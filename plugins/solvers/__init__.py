@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from attrs import frozen
+from threadpoolctl import threadpool_limits
 
 from steadybeam.core.contracts.hooks import Factories, hookimpl
 from steadybeam.core.contracts.options import option
@@ -24,7 +25,8 @@ class Lbfgsb:
     def solve(self, problem: Problem, iterations: int, warm: Solution | None = None) -> Solution:
         from steadybeam.plugins.solvers.lbfgsb import solve
 
-        return solve(problem, iterations, warm, self.memory, self.penalty, self.update_every)
+        with threadpool_limits(1, "blas"):  # SciPy's own, which may have been loaded only now
+            return solve(problem, iterations, warm, self.memory, self.penalty, self.update_every)
 
 
 @frozen(kw_only=True)

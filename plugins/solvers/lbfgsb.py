@@ -3,7 +3,6 @@
 import numpy as np
 from attrs import define, field
 from scipy.optimize import Bounds, minimize
-from threadpoolctl import threadpool_limits
 
 from steadybeam.core.contracts.problem import Problem
 from steadybeam.core.values.grid import Array
@@ -36,7 +35,6 @@ class Lagrangian:
         return float(self.constraints.max(initial=0))
 
 
-@threadpool_limits.wrap(1, "blas")  # SciPy's own, which may have been loaded only now
 def solve(
     problem: Problem, iterations: int, warm: Solution | None, memory: int, penalty: float, every: int
 ) -> Solution:

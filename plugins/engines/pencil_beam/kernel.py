@@ -1,5 +1,7 @@
 """One energy's dose in water, as a few Gaussians across the beam whose shares change with depth."""
 
+from functools import lru_cache
+
 import numpy as np
 import scipy
 
@@ -22,9 +24,9 @@ def gaussians(
     energy is times its LET.
     """
     range_mm = max(pencil.range_mm, FINE_MM)
-    fine_mm = np.arange(FINE_MM / 2, range_mm + 5 * pencil.range_sigma_mm + 5, FINE_MM)
-    parts = np.vstack([_primaries(pencil, fine_mm, let), _secondaries(pencil, fine_mm, surface_w_mm, spr, let)])
-    parts = scipy.ndimage.gaussian_filter1d(parts, pencil.range_sigma_mm / FINE_MM, mode="nearest")
+    gap_mm = round(max(surface_w_mm - pencil.shifter_w_mm[1], 0)) if pencil.shifter_wet_mm else 0
+    sizes = round(range_mm, 2), round(pencil.range_sigma_mm, 2), pencil.shifter_wet_mm, gap_mm, round(spr, 1)
+    fine_mm, parts = _by_depth(*sizes, let)
     primary, near, *halo = (np.interp(depth_mm, fine_mm, part, right=0) for part in parts)
 
     nodes_mm = CORE_DEPTHS * range_mm
@@ -42,29 +44,37 @@ def gaussians(
     return np.sqrt(variances), np.array(curves)
 
 
+@lru_cache(2048)
+def _by_depth(
+    range_mm: float, sigma_mm: float, wet_mm: float, gap_mm: float, spr: float, let: bool
+) -> tuple[Array, Array]:
+    """Depths, and the primaries' and secondaries' energy there. A plan asks for the same ones many times."""
+    fine_mm = np.arange(FINE_MM / 2, range_mm + 5 * sigma_mm + 5, FINE_MM)
+    parts = [_primaries(range_mm, wet_mm, fine_mm, let), *_secondaries(range_mm, wet_mm, fine_mm, gap_mm, spr, let)]
+    return fine_mm, scipy.ndimage.gaussian_filter1d(parts, sigma_mm / FINE_MM, mode="nearest")
+
+
 def _hats(x: Array, nodes: Array) -> Array:
     """`[node, ...]`: the weights of linear interpolation."""
     return np.array([np.interp(x, nodes, row) for row in np.eye(len(nodes))])
 
 
-def _primaries(pencil: Pencil, depth_mm: Array, let: bool) -> Array:
-    left_mm = pencil.range_mm - depth_mm
+def _primaries(range_mm: float, wet_mm: float, depth_mm: Array, let: bool) -> Array:
+    left_mm = range_mm - depth_mm
     slowing = (water.energy_mev(left_mm + FINE_MM / 2) - water.energy_mev(left_mm - FINE_MM / 2)) / FINE_MM
-    some_mm = np.linspace(0, max(pencil.range_mm, FINE_MM), 16)
+    some_mm = np.linspace(0, range_mm, 16)
     out = nuclear.products(water.energy_mev(some_mm), 89)
     given = slowing + np.interp(left_mm, some_mm, out.local_mev_per_mm, left=0)
     if let:
-        given = given * np.minimum(slowing, nuclear.HIGHEST_KEV_UM) + np.interp(
-            left_mm, some_mm, out.slow_let_per_mm, 0
-        )
-    left = nuclear.past_shifter(pencil.range_mm, pencil.shifter_wet_mm) * nuclear.survival(pencil.range_mm, depth_mm)
+        given *= np.minimum(slowing, nuclear.HIGHEST_KEV_UM)
+        given += np.interp(left_mm, some_mm, out.slow_let_per_mm, 0)
+    left = nuclear.past_shifter(range_mm, wet_mm) * nuclear.survival(range_mm, depth_mm)
     return np.asarray(left * given)
 
 
-def _secondaries(pencil: Pencil, depth_mm: Array, surface_w_mm: float, spr: float, let: bool) -> Array:
+def _secondaries(range_mm: float, wet_mm: float, depth_mm: Array, gap_mm: float, spr: float, let: bool) -> Array:
     """`[near the axis and each halo, depth]`: straight tracks from points along the path, cut into pieces."""
-    wet_mm, origins, pieces = pencil.shifter_wet_mm, 20, 7
-    whole_mm = max(pencil.range_mm + wet_mm, FINE_MM)
+    whole_mm, origins, pieces = range_mm + wet_mm, 20, 7
     born_mm = (np.arange(origins) + 0.5) / origins * whole_mm
     out = nuclear.products(water.energy_mev(whole_mm - born_mm), 144)
     count = nuclear.survival(whole_mm, born_mm) * out.protons_per_mm * whole_mm / origins / 144
@@ -75,8 +85,8 @@ def _secondaries(pencil: Pencil, depth_mm: Array, surface_w_mm: float, spr: floa
     mev *= np.minimum(water.stopping_power(out.energy_mev[..., None] * shares), nuclear.HIGHEST_KEV_UM) if let else 1
     cosine = out.cosine[..., None]
     at_mm = (born_mm - wet_mm)[:, None, None] + path_mm * cosine
-    gap_mm = np.where(born_mm < wet_mm, max(surface_w_mm - pencil.shifter_w_mm[1], 0), 0)[:, None, None]
-    radius_mm = (path_mm / spr + gap_mm / np.maximum(cosine, 0.1)) * np.sqrt(1 - cosine**2)
+    air_mm = np.where(born_mm < wet_mm, gap_mm, 0)[:, None, None]
+    radius_mm = (path_mm / spr + air_mm / np.maximum(cosine, 0.1)) * np.sqrt(1 - cosine**2)
     widths = _hats(radius_mm / 2**0.5, np.array([2, *HALO_MM, 4 * HALO_MM[-1]]))[:-1]
     bins = (at_mm // FINE_MM).astype(int)
     inside = (bins >= 0) & (bins < len(depth_mm))

@@ -1,6 +1,7 @@
 """Spot weights to every scenario's dose, and back, with no dose-influence matrix."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -32,8 +33,10 @@ class Field:
     gain: Array
 
     @classmethod
-    def of(cls, request: DoseRequest, beam: Beam, wanted: Array | None, let: bool) -> Self:
-        """Traces a beam to some flat voxel indices, or to the whole grid."""
+    def of(
+        cls, request: DoseRequest, beam: Beam, wanted: Array | None, let: bool, water: WaterDose | None = None
+    ) -> Self:
+        """Traces a beam to some flat voxel indices, or to the whole grid. Another image's dose in `water` may serve."""
         grid, frame = request.grid, BeamFrame.of(beam, request.plan.position, request.machine.sad_mm)
         spots_mm = beam.xy_mm
         moved_mm = largest_shift_mm(request.scenarios)
@@ -47,7 +50,7 @@ class Field:
         typical_mm = depths_mm(request.spr, frame, spots_mm[:: len(spots_mm) // 64 + 1], w_mm).mean(0)
         box_mm = rays_mm + moved_mm * np.array([[-1], [1]])
         voxel_mm = float(np.abs(frame.axes[2]) ** 2 @ grid.spacing_mm)
-        water = WaterDose.of(beam, request.machine, w_mm, typical_mm, box_mm, voxel_mm, let)
+        water = water or WaterDose.of(beam, request.machine, w_mm, typical_mm, box_mm, voxel_mm, let)
         at = water.grid.index(np.column_stack([xyw_mm[:, :2], depths.at(xyw_mm)]))
         reached = at[:, 2] * min(scenario.density for scenario in request.scenarios) < water.grid.shape[2]
         gain = 1 / frame.magnification(xyw_mm[reached, 2]).prod(-1)
@@ -66,37 +69,50 @@ class Field:
         )
 
 
-def _fields(request: DoseRequest, voxels: Array | None = None, let: bool = False) -> list[Field]:
-    beams = [beam for beam in request.plan.beams if beam.spots]
-    return list(parallel_map(lambda beam: Field.of(request, beam, voxels, let), beams))
-
-
 @frozen(eq=False)
 class Operator:
-    beams: list[tuple[WaterDose, SamplePoints, slice]]
-    shape: tuple[int, int]
+    """All images share each beam's dose in water, which is most of the work."""
+
+    beams: list[tuple[WaterDose, list[SamplePoints], slice]]
+    rows: list[slice]  # the scenarios on each image
+    voxels: int
 
     @classmethod
     def of(cls, request: DoseRequest, voxels: Array, let: bool = False) -> Self:
-        beams, start = [], 0
-        for field in _fields(request, voxels, let):
-            spots = slice(start, start := start + field.water.splat.shape[1])
-            beams.append((field.water, field.points(request.scenarios), spots))
-        return cls(beams, (len(request.scenarios), len(voxels)))
+        first, *others = images = request.on_each_image()
+
+        def traced(beam: Beam) -> tuple[WaterDose, list[SamplePoints]]:
+            field = Field.of(first, beam, voxels, let)
+            more = parallel_map(lambda own: Field.of(own, beam, voxels, let, field.water).points(own.scenarios), others)
+            return field.water, [field.points(first.scenarios), *more]
+
+        def slices(counts: Iterable[int]) -> list[slice]:
+            return list(starmap(slice, pairwise(accumulate(counts, initial=0))))
+
+        beams = [beam for beam in request.plan.beams if beam.spots]
+        each = zip(parallel_map(traced, beams), slices(beam.spots for beam in beams), strict=True)
+        return cls(
+            [(*found, spots) for found, spots in each], slices(len(own.scenarios) for own in images), len(voxels)
+        )
 
     def forward(self, weights: Array) -> Array:
-        doses = np.zeros(self.shape, F)
-        seen = parallel_map(lambda beam: gather(beam[0].forward(weights[beam[2]]), beam[1]), self.beams)
-        for (_, points, _), samples in zip(self.beams, seen, strict=True):
-            spread(samples, points, doses)
+        def seen(beam: tuple[WaterDose, list[SamplePoints], slice]) -> list[tuple[Array, SamplePoints, slice]]:
+            gy = beam[0].forward(weights[beam[2]])
+            return [(gather(gy, points), points, rows) for points, rows in zip(beam[1], self.rows, strict=True)]
+
+        doses = np.zeros((self.rows[-1].stop, self.voxels), F)
+        for samples, points, rows in chain.from_iterable(parallel_map(seen, self.beams)):
+            spread(samples, points, doses[rows])
         return doses
 
     def adjoint(self, doses: Array) -> Array:
         doses = np.ascontiguousarray(doses, F)
 
-        def back(beam: tuple[WaterDose, SamplePoints, slice]) -> Array:
-            water, points, _ = beam
-            return water.adjoint(scatter(collect(doses, points), points, water.grid.shape))
+        def back(beam: tuple[WaterDose, list[SamplePoints], slice]) -> Array:
+            gy = np.zeros(beam[0].grid.shape, F)
+            for points, rows in zip(beam[1], self.rows, strict=True):
+                scatter(collect(doses[rows], points), points, gy)
+            return beam[0].adjoint(gy)
 
         return np.concatenate(list(parallel_map(back, self.beams)))
 
@@ -111,7 +127,7 @@ def scenario_doses(request: DoseRequest) -> Iterator[Dose]:
 
 def _channel(request: DoseRequest, let: bool) -> Iterator[Dose]:
     request = evolve(request, plan=request.plan.without_empty_spots())
-    fields = _fields(request, None, let)
+    fields = list(parallel_map(lambda beam: Field.of(request, beam, None, let), request.plan.beams))
     weights = (np.concatenate([layer.meterset for layer in beam.layers]) for beam in request.plan.beams)
     in_water = [field.water.forward(beam) for field, beam in zip(fields, weights, strict=True)]
 

@@ -58,9 +58,10 @@ def gather(water: Array, points: SamplePoints) -> Array:
 
 
 @kernel
-def scatter(seen: Array, points: SamplePoints, shape: tuple[int, int, int]) -> Array:
-    """The transpose of `gather`."""
-    flat, next_x, next_y = np.zeros(shape[0] * shape[1] * shape[2], F), U(shape[1] * shape[2]), U(shape[2])
+def scatter(seen: Array, points: SamplePoints, water: Array) -> None:
+    """Adds the transpose of `gather` to `water`."""
+    flat, shape = water.ravel(), water.shape
+    next_x, next_y = U(shape[1] * shape[2]), U(shape[2])
     for shift, (dx, dy) in enumerate(points.shifts):
         for voxel in range(len(points.gain)):
             column, a, b = _cell(shape, points.at[0, voxel] + dx, points.at[1, voxel] + dy)
@@ -74,7 +75,6 @@ def scatter(seen: Array, points: SamplePoints, shape: tuple[int, int, int]) -> A
                         flat[i + next_y] += part * (F(1) - a) * b
                         flat[i + next_x] += part * a * (F(1) - b)
                         flat[i + next_x + next_y] += part * a * b
-    return flat.reshape(shape)
 
 
 @kernel

@@ -1,12 +1,11 @@
 """The robust objective and the constraints, as functions of every scenario's dose."""
 
 from collections.abc import Callable, Mapping
-from typing import Self
 
 import numpy as np
 import scipy
 import torch
-from attrs import evolve, frozen
+from attrs import frozen
 
 from steadybeam.core.compute import kernel
 from steadybeam.core.contracts.problem import Epigraph
@@ -122,15 +121,15 @@ class Objective:
             return np.asarray(PERCENT_PER_LET * let * above)
         return biology.weighted_gy(percent * gy_per_percent, let, self.sample.voxels[region.columns]) / gy_per_percent
 
-    def matching(self, evaluation: Evaluation, doses: Array, prescription_gy: float) -> Self:
-        """A copy in which each limit's statistic of some doses equals that in their evaluation."""
+    def matched(self, evaluation: Evaluation, doses: Array, prescription_gy: float) -> list[Limit]:
+        """Its limits, each set so that its statistic of some doses equals that in their evaluation."""
 
         def matched(limit: Limit) -> Limit:
             histograms = evaluation.histograms(judged(limit.label, limit.goal))
             histograms = histograms if limit.goal.voxelwise else histograms[self.sample.regions[limit.key[:2]].rows]
             return limit.matching(histograms, self.view(doses, limit.key)[0], prescription_gy)
 
-        return evolve(self, limits=list(map(matched, self.limits)))
+        return list(map(matched, self.limits))
 
     def _rows(self) -> dict[Key, int | None]:
         """For each region and view, how many scenarios anything looks at."""

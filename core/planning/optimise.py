@@ -17,6 +17,7 @@ from steadybeam.core.planning.deliverable import about_limits, deliverable, kept
 from steadybeam.core.planning.priorities import HOLDING, REACHING, Wish, passes
 from steadybeam.core.planning.problem import PlanningProblem
 from steadybeam.core.values.dose import Dose
+from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Delivery
 from steadybeam.core.values.plan import Plan
@@ -148,7 +149,8 @@ class Optimiser:
         self._change(limits=kept, wishes=[Wish(limit, None, 1, REACHING) for limit in given_up])
         self._solve(2 * iterations)
         coverage, dose = self._wishes()
-        self._change(wishes=[*(evolve(wish, price=2 * HOLDING).held(dose(wish)) for wish in coverage), *wishes])
+        held = (evolve(wish, price=2 * HOLDING).held(dose(wish)) for wish in coverage)
+        self._change(wishes=[*coverage, *held, *wishes])  # the volume that is given up must not go cold
         return self._solve(iterations)
 
     def _change(self, **parts: Any) -> None:
@@ -220,14 +222,18 @@ class Optimiser:
     def _aim_again(self, evaluation: Evaluation) -> bool:
         """Optimises with each constraint's statistic set right by an evaluation. False if fewer misses are unlikely."""
         config = self.config
-        objective = self.problem.objective.matching(evaluation, self._doses(), config.prescription.dose_gy)
-        self.problem = evolve(self.problem, objective=objective)
+        self._change(limits=self.problem.objective.matched(evaluation, self._doses(), config.prescription.dose_gy))
+        before = self._misses(evaluation)[0]
+
+        def missed() -> set[Goal]:
+            pairs = zip(self.problem.objective.limits, breaches[:-1], strict=True)
+            return {judged(each.label, each.goal) for each, breach in pairs if each.required and breach > each.caution}
+
         for run in range(RETRY_RUNS):
             self.progress("Optimising again", run, RETRY_RUNS)
-            breaches = self._solve(RETRY_ITERATIONS)
-            if breaches.max() < -config.margin_percent / 2:
+            if (breaches := self._solve(RETRY_ITERATIONS)).max() < -config.margin_percent / 2:
                 break
+        if config.priorities and any(not goal.at_least for goal in missed()):
+            breaches = self._give_way(breaches, 2 * RETRY_ITERATIONS)
         self.progress("Optimising again", 1, 1)
-        pairs = zip(objective.limits, breaches[:-1], strict=True)
-        missed = len({(each.label, each.goal) for each, breach in pairs if each.required and breach > each.caution})
-        return bool(breaches[-1] <= 0 and missed < self._misses(evaluation)[0])
+        return bool(breaches[-1] <= 0 and len(missed()) < before)

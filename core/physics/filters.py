@@ -11,9 +11,9 @@ from steadybeam.core.values.grid import Array
 BLOCK = 2048  # values that stay in the cache while every tap is added
 
 
-def bell(sigma_voxels: float) -> Array:
-    """The taps of a Gaussian, to 2.5 sigmas."""
-    taps = np.exp(-0.5 * (np.arange(-(reach := round(2.5 * sigma_voxels)), reach + 1) / sigma_voxels) ** 2)
+def bell(sigma_voxels: float, sigmas: float = 2.5) -> Array:
+    """The taps of a Gaussian."""
+    taps = np.exp(-0.5 * (np.arange(-(reach := round(sigmas * sigma_voxels)), reach + 1) / sigma_voxels) ** 2)
     return np.asarray(taps / taps.sum())
 
 

@@ -61,14 +61,12 @@ def trilinear(values: Array, index: Array) -> Array:
     """At `[point, axis]`; beyond the array, the value at its edge."""
     found, last = np.zeros(len(index), np.float32), np.array(values.shape) - 1.001
     for point in range(len(index)):
-        x, y, z = (
-            min(max(index[point, 0], 0), last[0]),
-            min(max(index[point, 1], 0), last[1]),
-            min(max(index[point, 2], 0), last[2]),
-        )
-        for i, a in ((int(x), 1 - x % 1), (int(x) + 1, x % 1)):
-            for j, b in ((int(y), 1 - y % 1), (int(y) + 1, y % 1)):
-                found[point] += a * b * (values[i, j, int(z)] * (1 - z % 1) + values[i, j, int(z) + 1] * (z % 1))
+        x, y = min(max(index[point, 0], 0), last[0]), min(max(index[point, 1], 0), last[1])
+        z = min(max(index[point, 2], 0), last[2])
+        k, c = np.uint32(z), z - int(z)
+        for i, a in ((np.uint32(x), 1 - (x - int(x))), (np.uint32(int(x) + 1), x - int(x))):
+            for j, b in ((np.uint32(y), 1 - (y - int(y))), (np.uint32(int(y) + 1), y - int(y))):
+                found[point] += a * b * (values[i, j, k] * (1 - c) + values[i, j, k + np.uint32(1)] * c)
     return found
 
 

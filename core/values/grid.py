@@ -60,7 +60,8 @@ class Grid:
         return np.asarray(np.asarray(index) * self.spacing_mm + self.origin_mm)
 
     def index(self, position_mm: ArrayLike) -> Array:
-        return np.asarray((np.asarray(position_mm) - self.origin_mm) / self.spacing_mm)
+        index = np.subtract(position_mm, self.origin_mm)
+        return np.asarray(np.divide(index, self.spacing_mm, out=index))
 
     def points(self, voxels: Array) -> Array:
         """The centres of voxels given by flat index, `[voxel, axis]`. In memory the axis comes first, for speed."""

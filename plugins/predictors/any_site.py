@@ -134,6 +134,9 @@ def tiles(shape: Sequence[int], most: int = 144, overlap: int = 24) -> Iterator[
 
 
 def patch_doses(network: nn.Module, inputs: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
-    values, guess = (torch.stack(each).to(next(network.parameters()).device) for each in zip(*inputs, strict=True))
+    values, guess = (
+        (torch.stack(each) if each[1:] else each[0][None]).to(next(network.parameters()).device)
+        for each in zip(*inputs, strict=True)
+    )
     change: Tensor = network(values.movedim(-1, 1))
     return guess + PERCENT_PER_UNIT * change

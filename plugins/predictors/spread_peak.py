@@ -8,6 +8,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 
+from steadybeam.core.physics.filters import bell, filtered
 from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy
 from steadybeam.plugins.predictors.beam_view import rays
 
@@ -30,8 +31,8 @@ def sketch(anatomy: Anatomy, beam: int, every: int = 1) -> Tensor:
     depths = first + VOXEL_MM * torch.arange((float(depth.max()) - first) // VOXEL_MM + 2)[:, None, None]
     reached = torch.sigmoid(((far - depths) / FALL_MM).clamp(-15, 15))  # smaller numbers would be slow
     peak = reached * torch.exp(-(near - depths).clamp(0, 10 * RISE_MM) / RISE_MM)
-    rows, columns = map(_blur, plane)
-    table = (rows @ torch.stack([reached, peak, 4 * reached * (1 - reached)]) @ columns).flatten(2)
+    sharp = torch.stack([reached, peak, 4 * reached * (1 - reached)]).numpy()
+    table = torch.from_numpy(filtered(sharp, bell(SPOT_MM / VOXEL_MM, 4), (2, 3))).flatten(2)
     depth, ray = depth[::every, ::every, ::every], ray[::every, ::every, ::every]
     place = (depth - first) / VOXEL_MM
     below = place.long().clamp_max(len(depths) - 2)
@@ -45,8 +46,3 @@ def _furthest(depth_mm: Tensor, ray: Tensor, plane: tuple[int, int]) -> Tensor:
     left_mm2 = REACH_MM**2 - steps_mm[:, None] ** 2 - steps_mm**2
     ball = {"footprint": left_mm2 >= 0, "structure": np.sqrt(left_mm2.clip(0))}
     return torch.from_numpy(ndimage.grey_dilation(own.numpy(), **ball))
-
-
-def _blur(count: int) -> Tensor:
-    apart = VOXEL_MM / SPOT_MM * (torch.arange(count)[:, None] - torch.arange(count))
-    return torch.exp(-(apart.clamp(-6, 6) ** 2) / 2) * float(VOXEL_MM / SPOT_MM / np.sqrt(2 * np.pi))

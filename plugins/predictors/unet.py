@@ -83,6 +83,13 @@ class UNet(nn.Module):
             skips.append(x)
         for skip, up, merge in reversed(list(zip(skips, self.up, self.merge, strict=False))):
             x = merge(up(x)[..., : skip.shape[2], : skip.shape[3], : skip.shape[4]] + skip)
+        if self.fine and not torch.is_grad_enabled():  # a few planes at a time stay in the cache
+            return torch.cat(
+                [self._last(*pair) for pair in zip(torch.split(x, 2, 2), torch.split(given, 4, 2), strict=True)], 1
+            )
+        return self._last(x, given)
+
+    def _last(self, x: Tensor, given: Tensor) -> Tensor:
         if self.fine:
             x = self.fine[0](x)[..., : given.shape[2], : given.shape[3], : given.shape[4]]
             x = nn.functional.leaky_relu(x + self.fine[1](given.movedim(1, -1)).movedim(-1, 1), 0.1)

@@ -39,9 +39,9 @@ def solve(
     problem: Problem, iterations: int, warm: Solution | None, memory: int, penalty: float, every: int
 ) -> Solution:
     x, objectives, violations = problem.start, [], []
-    multipliers = np.zeros_like(problem.constraints(x, problem.evaluate(x)))
-    before = warm.state if warm and isinstance(warm.state, tuple) else (multipliers, penalty)
-    function, last_violation = Lagrangian(problem, *before), np.inf
+    before = warm.state if warm and isinstance(warm.state, tuple) else None
+    multipliers, first = before or (np.zeros_like(problem.constraints(x, problem.evaluate(x))), penalty)
+    function, last_violation = Lagrangian(problem, multipliers, first), np.inf
 
     def record(_: Array) -> None:
         objectives.append(function.objective)

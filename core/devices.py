@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from typing import Any
 
 from attrs import define, field
@@ -58,6 +59,11 @@ class Device:
         self.name, self.why_not = "cpu", why
         if aloud:
             logging.getLogger("steadybeam").warning("Calculating on the CPU. %s", why)
+
+
+def torch_on_gpu() -> bool:
+    """Whether the run in force has a GPU that the installed torch can use too."""
+    return device_in_force.get() == "cuda" and bool(import_module("torch").cuda.is_available())
 
 
 def has_cuda_driver() -> bool:

@@ -127,7 +127,7 @@ def optimiser_for(
     from steadybeam.core.planning.problem import PlanningProblem
 
     request = DoseRequest(scene.spr, job.machine, spots, scene.grid, job.scenarios)
-    with torch_threads(1):
+    with torch_threads(1), job.device.in_force():
         problem = PlanningProblem.of(scene, request, job.config, job.registry, prediction, background)
     solver, mu = job.create("solver", job.config.solver), problem.start_mu if start_mu is None else start_mu
     return Optimiser(

@@ -8,6 +8,7 @@ from attrs import frozen
 
 from steadybeam.core.contracts.hooks import Factories, hookimpl
 from steadybeam.core.contracts.protocols import DoseOperator
+from steadybeam.core.devices import torch_on_gpu
 from steadybeam.core.errors import require
 from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array
@@ -48,15 +49,17 @@ class PencilBeam:
 
         return scenario_doses(request)
 
-    def operator(self, request: DoseRequest, voxels: Array) -> DoseOperator:
+    def operator(self, request: DoseRequest, voxels: Array, let: bool = False) -> DoseOperator:
         from steadybeam.plugins.engines.pencil_beam.operator import Operator
 
-        return Operator.of(request, voxels)
+        if not torch_on_gpu():
+            return Operator.of(request, voxels, let)
+        from steadybeam.plugins.engines.pencil_beam.on_device import OnDevice
+
+        return OnDevice(Operator.of(request, voxels, let), "cuda")
 
     def let_operator(self, request: DoseRequest, voxels: Array) -> DoseOperator:
-        from steadybeam.plugins.engines.pencil_beam.operator import Operator
-
-        return Operator.of(request, voxels, let=True)
+        return self.operator(request, voxels, let=True)
 
 
 @hookimpl

@@ -88,7 +88,7 @@ class Channels:
         errors = torch.tensor(scenario.density_percent / 3), tensor(scenario.shift_mm).norm() / 3
         own = torch.broadcast_tensors(start / 50, change, touched, touched * change, below, *errors)  # type: ignore[no-untyped-call]
         values[..., shared.shape[-1] : shared.shape[-1] + len(own)] = torch.stack(own, -1)
-        return values, guess + touched * (start - guess).clamp_min(0)  # a target keeps at least its nominal dose
+        return values, guess.lerp(start, touched)  # a target keeps its nominal dose, as the DVH loss asks
 
 
 def _stacked(channels: Sequence[Tensor]) -> Tensor:

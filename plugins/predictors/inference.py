@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 import torch
 
-from steadybeam.core.devices import device_in_force
+from steadybeam.core.devices import torch_on_gpu
 from steadybeam.core.values.anatomy import Anatomy, NominalDose
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.scene import BODY
@@ -22,7 +22,7 @@ def infer(model: DoseModel, given: Anatomy | NominalDose) -> Array:
     with torch.random.fork_rng([]):  # a new network draws weights, which must not disturb the caller's random numbers
         network = network_for(model.kind, model.form, model.widths).eval()
     network.restore(model.weights)
-    if device_in_force.get() == "cuda" and torch.cuda.is_available():
+    if torch_on_gpu():
         try:
             with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
                 return _doses(network.cuda(), model, given)

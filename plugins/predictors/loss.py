@@ -17,6 +17,7 @@ from steadybeam.plugins.predictors.recipe import DVH_WEIGHTS, Recipe
 
 DECAY_PER_MM, FLOOR = 0.05, 0.01  # of the spatial term's weight with the distance to the CTV, as published
 FEWEST = 200  # voxels of a region in a patch, to have a term
+ORGAN_WEIGHT = 0.15  # of an organ's DVH term in a patch; more makes the steps noisy
 FIELD_MM = 400.0  # the published networks saw a cube of this size, over which those weights add up to one
 
 
@@ -67,8 +68,8 @@ class Loss:
 
         total = term(self.spatial, true, anatomy.masks[BODY])
         for key in (*anatomy.levels, *anatomy.organs):
-            reference = nominal if key in anatomy.levels else true
-            total = total + self.dvh_weight * term(self.dvh, reference, anatomy.masks[key])
+            reference, weight = (nominal, self.dvh_weight) if key in anatomy.levels else (true, ORGAN_WEIGHT)
+            total = total + weight * term(self.dvh, reference, anatomy.masks[key])
         return total
 
 

@@ -11,7 +11,7 @@ from steadybeam.core.values.scene import TARGET
 ORGANS = ("bladder", "rectum", "anal_canal", "femur_left", "femur_right")  # the masks that the networks read
 FORMS = ("physics", "published", "site")
 # The published weights are Eriksson and Zhang's. The others also hold the dose in voxels at the CTV's edge.
-DVH_WEIGHTS = {"published": (0.1, 0.3), "physics": (1.0, 10.0), "site": (0.15, 10.0)}  # nominal and scenario
+DVH_WEIGHTS = {"published": (0.1, 0.3), "physics": (1.0, 10.0), "site": (2.0, 10.0)}  # nominal and scenario
 
 
 @frozen(kw_only=True)
@@ -38,7 +38,7 @@ class Recipe:
     organ_dropout: float = option(0.08, "The chance that an organ's mask is hidden from the network.", low=0, high=1)
     spatial_loss: Choice = option(Choice("spatial"), "Against the true dose, weighted by the distance to the CTV.")
     dvh_loss: Choice = option(Choice("dvh"), "Against the true nominal dose, in the CTV.")
-    dvh_weight: float | None = option(None, "By default 0.1 and 0.3 if published; for `physics` 1 and 10.", low=0)
+    dvh_weight: float | None = option(None, "By default 0.1 and 0.3 if published; else 1 (`site` 2) and 10.", low=0)
     organ_losses: tuple[OrganLoss, ...] = option((), "More terms, each a table with `roi`, `loss` and `weight`.")
     mixed_precision: bool | None = option(None, "Train in bfloat16; by default on a CUDA device that has it.")
     seed: int = option(0, "Seeds the first weights, the order of patients and the augmentation.", low=0)

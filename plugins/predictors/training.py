@@ -179,7 +179,8 @@ class Run:
         require(both.isfinite().all(), "The loss is no longer finite. Lower learning_rate, or check the loss terms.")
         self.training_loss.append(both[0].item())
         self.validation_loss += [both[1].item()] if len(validation) else []
-        if not len(validation) or self.validation_loss[-1] == min(self.validation_loss):
+        rough = self.best.form == "site"  # a few patches are too noisy to choose an epoch by
+        if rough or not len(validation) or self.validation_loss[-1] == min(self.validation_loss):
             self.best = evolve(self.best, weights=self.network.arrays(np.float16))
 
 

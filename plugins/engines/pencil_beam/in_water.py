@@ -25,7 +25,8 @@ class WaterDose:
     splat: Any  # sparse, from spot weights to protons on `[layer, x, y]`, where x and y are the lines that spots lie on
     blur_x: Array  # [layer, gaussian, x of the grid, x]
     blur_y: Array  # [layer, gaussian, y, y of the grid]
-    bands: list[tuple[slice, Array]]  # for some depths, `[layer and gaussian, depth]` up to the last that reaches them
+    depth_dose: Array  # [layer and gaussian, depth]
+    bands: list[tuple[slice, Array]]  # for some depths, its rows up to the last that reaches them
 
     @classmethod
     def of(
@@ -62,7 +63,7 @@ class WaterDose:
         depth_dose = np.where(curves > 1e-8, curves * GY_PER_MEV_MM3, 0).reshape(-1, grid.shape[2]).astype(F)
         cuts = [slice(start, start + BAND) for start in range(0, grid.shape[2], BAND)]
         bands = [(cut, depth_dose[: np.flatnonzero(depth_dose[:, cut].any(1)).max(initial=0) + 1, cut]) for cut in cuts]
-        return cls(grid, splat, blur_x, blur_y.swapaxes(2, 3).copy(), bands)
+        return cls(grid, splat, blur_x, blur_y.swapaxes(2, 3).copy(), depth_dose, bands)
 
     def forward(self, weights: Array) -> Array:
         spots = (self.splat @ weights).astype(F).reshape(len(self.blur_x), 1, self.blur_x.shape[3], -1)

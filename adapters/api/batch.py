@@ -7,17 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from steadybeam.adapters.api.planning import make_config, plan
+from steadybeam.adapters.batch import patients as inputs
 from steadybeam.adapters.batch.folders import PatientFolder, open_batch, read_outcome, save_patient, save_summaries
 from steadybeam.adapters.batch.outcomes import Batch, PatientOutcome
-from steadybeam.adapters.batch.patients import (
-    STATE,
-    PatientRois,
-    RoiSource,
-    file_marks,
-    own_settings,
-    patient_settings,
-    without_names,
-)
 from steadybeam.adapters.cluster import Failure, run_each
 from steadybeam.adapters.dicom import read_case
 from steadybeam.adapters.disk.output import resolved
@@ -45,7 +37,7 @@ def plan_each(
     *,
     machine: str | Path | Machine = "generic",
     calibration: str | Path | Calibration = "generic",
-    rois: PatientRois | None = None,
+    rois: inputs.PatientRois | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
 ) -> Iterator[tuple[str, PlanResult | Failure]]:
@@ -55,7 +47,7 @@ def plan_each(
     """
     registry = Registry.discover()
     check_solver(registry, config := make_config(settings, registry))
-    own = own_settings(list(cases), settings or {}, rois or {}, config.naming.keys)
+    own = inputs.own_settings(list(cases), settings or {}, rois or {}, config.naming.keys)
     task = partial(_plan_case, load_machine(machine), load_calibration(calibration))
     items = [(key, case, own[key]) for key, case in cases.items()]
     return ((item[0], result) for item, result in run_each(task, items, scheduler=scheduler, workers=workers))
@@ -68,7 +60,7 @@ def batch(
     *,
     machine: str | Path | Machine = "generic",
     calibration: str | Path | Calibration = "generic",
-    rois: RoiSource = None,
+    rois: inputs.RoiSource = None,
     folder_names: bool = False,
     scheduler: str | None = None,
     workers: int | None = None,
@@ -85,9 +77,9 @@ def batch(
     if scheduler is None:
         settings.pop("threads", None)
     roles, shared = config.naming.keys, fingerprints(machine, calibration) | {"steadybeam": version("steadybeam")}
-    own = patient_settings(Path(folder), out, settings, rois, roles)
+    own = inputs.patient_settings(Path(folder), out, settings, rois, roles)
     records = {path: unstructure(make_config(own[path], registry)) | shared for path in own}
-    with claimed(out / STATE):
+    with claimed(out / inputs.STATE):
         patients = open_batch(list(own), out, folder_names)
         planned = [p for p in patients if begun(p.result / "inputs.json", records[p.folder], OTHER_SETTINGS)]
         outcomes = {patient: read_outcome(patient, (*roles, *config.derived), earlier=True) for patient in planned}
@@ -96,7 +88,7 @@ def batch(
         with threads(config.threads):
             for (patient, *_), result in run_each(task, items, scheduler=scheduler, workers=workers):
                 if isinstance(result, Failure):
-                    error = without_names(result.message, patient.folder, patient.label)
+                    error = inputs.without_names(result.message, patient.folder, patient.label)
                     outcomes[patient] = PatientOutcome(patient.label, error)
                 else:
                     outcomes[patient] = read_outcome(patient, (*roles, *config.derived), earlier=False)
@@ -115,11 +107,11 @@ def _plan_folder(
 ) -> None:
     patient, settings, record = item
     require(
-        patient.folder.is_dir() and (patient.result.parent / STATE).exists(),
+        patient.folder.is_dir() and (patient.result.parent / inputs.STATE).exists(),
         "Its worker cannot see the patients or --out. Put both on a file system that all share, at the same path.",
     )
     if not patient.planned:  # or else its worker died between saving and saying so
-        files = file_marks(patient.folder)
+        files = inputs.file_marks(patient.folder)
         result = plan(read_case(patient.folder), settings, machine=machine, calibration=calibration)
         save_patient(patient, result, record, files)
 

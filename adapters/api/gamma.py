@@ -68,9 +68,8 @@ def gamma(
         require(roi.coverage, f"ROI '{roi.name}' has no volume. Name another.")
         notes.append(f"Only voxels inside '{roi.name}' count.")
     with compute.threads(threads):
-        found = analysis.gamma(
-            doses["reference"].volume, doses["evaluated"].volume, within=roi.coverage if roi else None, **criteria
-        )
+        within = roi.coverage if roi else None
+        found = analysis.gamma(doses["reference"].volume, doses["evaluated"].volume, within=within, **criteria)
     require(found.points_outside < found.points, "The two grids do not overlap. Give two doses of one region.")
     if found.points_outside:
         notes.append(f"{found.points_outside:,} of the points lie beyond the evaluated grid, and stay in the count.")

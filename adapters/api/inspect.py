@@ -53,9 +53,8 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 def _folder(path: Path) -> Facts:
     found = scan(path)
-    require(
-        found.files, f"'{path}' holds no DICOM files. Give the folder that was exported. {' '.join(found.damaged[:3])}"
-    )
+    damaged = " ".join(found.damaged[:3])
+    require(found.files, f"'{path}' holds no DICOM files. Give the folder that was exported. {damaged}")
     facts: Facts = {"kind": "folder", "files": dict(Counter(file.kind for file in found.files)), "series": []}
     problems = list(found.damaged)
     with _noting(problems):

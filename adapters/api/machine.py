@@ -72,9 +72,8 @@ def fit_machine(
     require(threads is None or threads > 0, "--threads must be at least 1.")
     tank = Tank((registry or Registry.discover()).create("engine", engine), measured.surface_mm, protons)
     with thread_pool(threads):
-        result = commission(
-            measured, tank, name, nozzle_mm, sad_mm, progress, structure(criteria or {}, Criteria, "the criteria")
-        )
+        limits = structure(criteria or {}, Criteria, "the criteria")
+        result = commission(measured, tank, name, nozzle_mm, sad_mm, progress, limits)
     machine = load_machine(evolve(result.machine, range_shifters=tuple(range_shifters)))
     provenance: dict[str, Any] = {"steadybeam": version("steadybeam"), "engine": engine, "protons": protons}
     provenance |= {"chamber_radius_mm": measured.chamber_radius_mm, "surface_mm": measured.surface_mm}

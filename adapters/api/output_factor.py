@@ -58,10 +58,8 @@ def fit(
     """
     _check_seed(seed)
     registry, choice = registry or Registry.discover(), Choice(model, options or {})
-    predictor, screen = _predictor(registry, choice), _screen(registry, keep_suspects)
-    return output_factor_model.fit(
-        _pooled(data, pool), choice, predictor, screen, validate=validate, seed=seed, progress=progress
-    )
+    rows, predictor, screen = _pooled(data, pool), _predictor(registry, choice), _screen(registry, keep_suspects)
+    return output_factor_model.fit(rows, choice, predictor, screen, validate=validate, seed=seed, progress=progress)
 
 
 def predict(

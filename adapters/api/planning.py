@@ -142,11 +142,9 @@ def check(
     """The second check of a plan: its dose is recomputed, and compared with another system's, or its RT Dose file."""
     course, notes = make_config(settings, context.get("registry")).prescription, list[str]()
     if not isinstance(theirs, Dose):
-        from steadybeam.adapters.dicom.dose import read_course_dose, read_stored_dose
+        from steadybeam.adapters.dicom.dose import read_course_dose
 
-        other = plan.uid and read_stored_dose(Path(theirs)).plan_uid not in ("", plan.uid)
-        theirs, notes = read_course_dose(Path(theirs), case, course.rbe, plan.fractions)
-        notes += ["The RT Dose refers to another plan than this one."] if other else []
+        theirs, notes = read_course_dose(Path(theirs), case, course.rbe, plan.fractions, plan.uid)
     result = dose(case, plan, settings, **context)
     with threads(result.job.config.threads):
         return SecondCheck.of(result, theirs.for_course(plan.fractions, course.rbe), notes)

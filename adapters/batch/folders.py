@@ -75,20 +75,14 @@ def read_outcome(patient: PatientFolder, roles: Sequence[str], earlier: bool) ->
     metrics = {role: values for role, values in summary["metrics"].items() if role in (*roles, *RINGS)}
     met, status = summary["goals_met"] if summary["goals"] else None, summary["solver"]["status"]
     missed = tuple(goal["goal"] for goal in summary["goals"] if not (goal["met"] or goal.get("priority")))
-    return PatientOutcome(
-        patient.label, "", earlier, met, status, summary["spots"], summary["simulated"], metrics, missed
-    )
+    spots, simulated = summary["spots"], summary["simulated"]
+    return PatientOutcome(patient.label, "", earlier, met, status, spots, simulated, metrics, missed)
 
 
 def save_summaries(batch: Batch, out: Path) -> None:
     """Writes the batch's table and page. They follow from the patients' results alone, so each run replaces them."""
-    keys = dict.fromkeys(
-        (role, statistic, over)
-        for outcome in batch.outcomes
-        for role, statistics in outcome.metrics.items()
-        for statistic, values in statistics.items()
-        for over in values
-    )
+    listed = (pair for outcome in batch.outcomes for pair in outcome.metrics.items())
+    keys = dict.fromkeys((role, name, over) for role, figures in listed for name in figures for over in figures[name])
 
     def doses(outcome: PatientOutcome) -> list[float | None]:
         return [outcome.metrics.get(role, {}).get(statistic, {}).get(over) for role, statistic, over in keys]

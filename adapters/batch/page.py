@@ -14,10 +14,7 @@ CAPTION = "Gy(RBE) for the course, in each statistic's worst scenario"
 
 def batch_table(batch: Batch) -> tuple[list[str], list[list[str]]]:
     names = _present(batch)
-    rows = [
-        [o.label, o.status, *("" if (gy := _gy(o, name)) is None else f"{gy[1]:.1f}" for name in names)]
-        for o in batch.outcomes
-    ]
+    rows = [[o.label, o.status, *(f"{gy[1]:.1f}" if (gy := _gy(o, n)) else "" for n in names)] for o in batch.outcomes]
     summaries: dict[str, Callable[[Any], Any]] = {"Lowest": np.min, "Median": np.median, "Highest": np.max}
     if len(batch.outcomes) - len(batch.failed) > 1:
         rows += [[word, "", *(f"{f(_spread(batch, n)[:, 1]):.1f}" for n in names)] for word, f in summaries.items()]

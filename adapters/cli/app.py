@@ -1,22 +1,11 @@
 """Gathers the commands, and turns errors into messages."""
 
 import sys
+from importlib import import_module
 from io import TextIOWrapper
 
 import typer
 
-from steadybeam.adapters.cli import (
-    batch,
-    gamma,
-    hosts,
-    inspect,
-    machine,
-    output_factor,
-    planning,
-    plugins,
-    review,
-    training,
-)
 from steadybeam.core.errors import SteadybeamError
 
 app = typer.Typer(
@@ -27,11 +16,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"default_map": {"help": False}},  # spares Typer a slow import
 )
-for module in (planning, review, inspect, gamma, training, batch, hosts):
-    app.add_typer(module.app)
-app.add_typer(machine.app, name="machine")
-app.add_typer(output_factor.app, name="of")
-app.add_typer(plugins.app, name="plugins")
+GROUPS = {"machine": "machine", "output_factor": "of", "plugins": "plugins"}  # the word before a module's commands
+for module in ("planning", "review", "inspect", "gamma", "training", "batch", "hosts", *GROUPS):
+    app.add_typer(import_module(f"{__package__}.{module}").app, name=GROUPS.get(module))
 
 
 def run() -> None:

@@ -66,34 +66,23 @@ def fit(
 
     check_free(out, file=True)
     table, options = api.read_measurements(data, _warn), Options(assignments=assignments).settings()
+    flags: dict[str, Any] = {"pool": pool, "keep_suspects": keep_suspects, "validate": validate, "seed": seed}
     with progress_bars() as progress:
-        fitted = api.fit(
-            table,
-            model,
-            options,
-            pool=pool,
-            keep_suspects=keep_suspects,
-            validate=validate,
-            seed=seed,
-            progress=progress,
-        )
+        fitted = api.fit(table, model, options, progress=progress, **flags)
     api.save(fitted, out)
     if as_json:
         return typer.echo(json.dumps(rows.model_summary(fitted) | {"columns": asdict(table.reading)}, indent=2))
     _print_reading(table.reading)
     for part in fitted.parts:
-        what = "simulated measurements" if fitted.simulated else "measurements"
-        typer.echo(
-            f"Fitted {model} to {len(part.measured):,} {what}{(part.setup and f' for {describe(part.setup)}') or ''}."
-        )
+        what = "simulated " * fitted.simulated + "measurements" + f" for {describe(part.setup)}" * bool(part.setup)
+        typer.echo(f"Fitted {model} to {len(part.measured):,} {what}.")
     if validate:
         print_table(*rows.accuracy_rows(rows.validations(fitted)), "Cross-validated accuracy")
         if table.date is not None and fitted.by_date is None:
             _warn("There are too few different dates to validate by date.")
     if fitted.suspects:
-        print_table(
-            *rows.suspect_rows(fitted.suspects), "Likely typing errors, not fitted. Any cell may be the wrong one"
-        )
+        title = "Likely typing errors, not fitted. Any cell may be the wrong one"
+        print_table(*rows.suspect_rows(fitted.suspects), title)
         if validate:
             typer.echo("These rows count in the accuracy when they are tested. Correct or remove any that is wrong.")
     elif not keep_suspects:
@@ -209,19 +198,17 @@ def check(
     from steadybeam.adapters.output_factors.check_page import check_page
 
     check_free(out, file=_is_page(out))
-    result = api.check(
-        api.load(model), api.read_patient(fields), gy_per_mu=gy_per_mu, rbe=rbe, tolerance_percent=tolerance
-    )
+    fitted, patient = api.load(model), api.read_patient(fields)
+    result = api.check(fitted, patient, gy_per_mu=gy_per_mu, rbe=rbe, tolerance_percent=tolerance)
     record = {"Checked": f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"} | {
         label: f"{path.name} (SHA-256 {sha256(path.read_bytes()).hexdigest()[:16]})"
         for label, path in (("Fields", fields), ("Model file", model))
     }
     page = _write_page(out, check_page(result, record), rows.check_summary(result))
-    _print_reading(result.patient.reading)
+    _print_reading(patient.reading)
     header, lines = rows.check_rows(result)
-    print_table(  # by row, because a field's name may hold the patient's
-        ["Row", *header[1:]], ([row, *line[1:]] for row, line in zip(result.patient.fields.rows, lines, strict=True))
-    )
+    numbered = zip(patient.fields.rows, lines, strict=True)  # since a field's name may hold the patient's
+    print_table(["Row", *header[1:]], ([row, *line[1:]] for row, line in numbered))
     if result.mean_difference_percent is not None:
         typer.echo(f"Weighted mean difference of the measured fields: {result.mean_difference_percent:+.2f} %.")
     if result.model.simulated:

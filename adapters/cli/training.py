@@ -75,13 +75,10 @@ def train(
     both = {"epochs": epochs, "fine_tune": fine_tune or bool(options.model) or None}
     flags: dict[str, Any] = {f"{kind}_predictor": both for kind in KINDS}
     share = max(thread_count() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
-    chosen = options.settings(preset=preset, **flags)
-    examples = read_cohort(cohort_dir)
+    chosen, examples = {"threads": share} | options.settings(preset=preset, **flags), read_cohort(cohort_dir)
     with _process_group() as leader, progress_bars() if leader else nullcontext(silent) as progress:
         kinds = [only.lower()] if only else KINDS
-        done = training.train(
-            examples, {"threads": share} | chosen, kinds=kinds, out=out, leader=leader, progress=progress
-        )
+        done = training.train(examples, chosen, kinds=kinds, out=out, leader=leader, progress=progress)
     if leader:
         if done.scores:
             rows = ((SCORES[key], f"{value:.2f}") for key, value in done.scores.items())

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
+from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -25,20 +25,14 @@ LOCAL_CONFIG = {
 
 
 def has_dask() -> bool:
-    try:
-        import_module("distributed")
-    except ImportError:
-        return False
-    return True
+    return find_spec("distributed") is not None
 
 
 @contextmanager
 def connect(scheduler: str | None, workers: int | None, items: int) -> Iterator[tuple[Any, int | None]]:
     """A client, and each worker's share of the cores if the workers are ours."""
-    require(
-        has_dask(),
-        "Running in parallel needs dask: pip install 'steadybeam[cluster]'. Or leave out --workers and --scheduler.",
-    )
+    install = "pip install 'steadybeam[cluster]'"
+    require(has_dask(), f"Running in parallel needs dask: {install}. Or leave out --workers and --scheduler.")
     from distributed import Client
     from distributed.system import MEMORY_LIMIT
 
@@ -51,9 +45,8 @@ def connect(scheduler: str | None, workers: int | None, items: int) -> Iterator[
         require(scheduler.strip(), "--scheduler is empty. Give an address such as tcp://HOST:8786, or leave it out.")
         client = Client(scheduler, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise SteadybeamError(
-            f"No dask scheduler answers at '{scheduler}'. Give the address that 'dask scheduler' prints."
-        ) from error
+        cure = "Give the address that 'dask scheduler' prints."
+        raise SteadybeamError(f"No dask scheduler answers at '{scheduler}'. {cure}") from error
     with client:
         yield client, None
 

@@ -74,10 +74,8 @@ def _as_drawn(sets: list[File]) -> list[File]:
     present = {file.stated("SOPInstanceUID") for file in sets}
 
     def is_amended(file: File) -> bool:
-        earlier = (
-            items(file.data, "PredecessorStructureSetSequence") if file.stated("SeriesDescription") == RESEARCH else []
-        )
-        return any(text(item, "ReferencedSOPInstanceUID") in present for item in earlier)
+        ours, earlier = file.stated("SeriesDescription") == RESEARCH, "PredecessorStructureSetSequence"
+        return ours and any(text(item, "ReferencedSOPInstanceUID") in present for item in items(file.data, earlier))
 
     return [file for file in sets if not is_amended(file)]
 

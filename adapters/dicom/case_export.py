@@ -41,6 +41,5 @@ def write_case(folder: Path, case: Case) -> Case:
             save(staging / f"CT.{index + 1:04}.dcm", common | image_plane(case.ct.grid, index, 16, True) | own)
         save(staging / "RS.dcm", structure_set(case, identity, series, images))
         written = (staging / "RS.dcm").read_bytes()
-    return evolve(
-        case, frame_of_reference=identity.pop("FrameOfReferenceUID"), identity=identity, structure_set=written
-    )
+    frame = identity.pop("FrameOfReferenceUID")
+    return evolve(case, frame_of_reference=frame, identity=identity, structure_set=written)

@@ -94,14 +94,14 @@ def read_dose(path: Path) -> Dose:
     return read_stored_dose(path).absolute(f"'{path}'").dose
 
 
-def read_course_dose(path: Path, case: Case, rbe: float, fractions: int | None = None) -> tuple[Dose, list[str]]:
-    """A whole plan's dose on a case's CT, in Gy(RBE) for the course, with notes on how it was converted."""
+def read_course_dose(
+    path: Path, case: Case, rbe: float, fractions: int | None = None, uid: str = ""
+) -> tuple[Dose, list[str]]:
+    """A whole plan's dose on a case's CT, in Gy(RBE) for the course, with notes. `uid` is the plan's, if known."""
     stored = read_stored_dose(path)
     frames = {case.frame_of_reference, completed(case)["FrameOfReferenceUID"]} - {""}
-    require(
-        stored.frame_of_reference in frames,
-        f"'{path}' is in another frame of reference than the CT. Export it on this CT.",
-    )
+    same = stored.frame_of_reference in frames
+    require(same, f"'{path}' is in another frame of reference than the CT. Export it on this CT.")
     dose = stored.absolute(f"'{path}'").dose
     require(
         stored.part in ("plan", "record", ""),
@@ -111,6 +111,7 @@ def read_course_dose(path: Path, case: Case, rbe: float, fractions: int | None =
     notes = {
         f"The dose that was read is physical, so it was multiplied by an RBE of {rbe:g}.": not dose.effective,
         f"The dose that was read is of one fraction, so it was multiplied by {fractions}.": not dose.course,
+        "The RT Dose refers to another plan than this one.": uid and stored.plan_uid not in ("", uid),
     }
     return dose.for_course(fractions or 1, rbe), [note for note, applies in notes.items() if applies]
 

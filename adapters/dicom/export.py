@@ -39,9 +39,8 @@ def _numeric(keyword: str, values: ArrayLike) -> RawDataElement:
     """Encoded here, since pydicom makes and checks an object for every number."""
     flat, representation = np.ravel(np.asarray(values, float)), dictionary_VR(keyword)
     require(np.isfinite(flat).all(), f"Cannot export {keyword}: it holds a value that is not a finite number.")
-    encoded = (
-        flat.astype("<f4").tobytes() if representation == "FL" else "\\".join(map(decimal, flat.tolist())).encode()
-    )
+    binary = representation == "FL"
+    encoded = flat.astype("<f4").tobytes() if binary else "\\".join(map(decimal, flat.tolist())).encode()
     encoded += b" " * (len(encoded) % 2)
     return RawDataElement(Tag(keyword), representation, len(encoded), encoded, 0, True, True)
 

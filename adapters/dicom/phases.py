@@ -43,10 +43,8 @@ def _check_whole(folder: Path, percents: Sequence[float]) -> None:
     """Three phases or more in one folder are a 4DCT, whose phases are evenly spaced around the cycle."""
     steps = np.diff([*percents, percents[0] + 100]) if len(percents) > 2 else np.ones(1)
     after = ", ".join(f"{percents[int(gap)]:g} %" for gap in np.flatnonzero(steps > 1.5 * steps.min()))
-    require(
-        not after,
-        f"The 4DCT in '{folder}' has phases missing, after {after}. Export them all, or give each folder by itself.",
-    )
+    cure = "Export them all, or give each folder by itself."
+    require(not after, f"The 4DCT in '{folder}' has phases missing, after {after}. {cure}")
 
 
 def placements(found: Folder) -> dict[str, Array]:

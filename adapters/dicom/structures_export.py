@@ -79,11 +79,7 @@ def write_amended(path: Path, case: Case, amended: Sequence[Roi]) -> Case:
 def _amended_copy(case: Case, changed: Sequence[Roi], identity: Mapping[str, Any]) -> Dataset:
     """Contours that were drawn stay as they are: tracing them anew would lose thin walls."""
     data, (date, time) = pydicom.dcmread(BytesIO(case.structure_set), force=True), now()
-    drawn = (
-        contour
-        for contour in items(data, "ROIContourSequence", "ContourSequence")
-        if contour.get("ContourImageSequence")
-    )
+    drawn = (each for each in items(data, "ROIContourSequence", "ContourSequence") if each.get("ContourImageSequence"))
     images = {z: contour.ContourImageSequence[0] for contour in drawn for z in numbers(contour, "ContourData")[2:3]}
     listed = {number(item, "ROINumber") for item in items(data, "StructureSetROISequence")}
     for key, roi in case.numbered.items():
@@ -123,9 +119,8 @@ def _nearest(images: Mapping[float, Dataset], grid: Grid) -> Images:
 
 def _items(key: int, roi: Roi, frame: str, grid: Grid, images: Images) -> tuple[Dataset, Dataset, Dataset]:
     """One ROI's item in each of `_SEQUENCES`."""
-    named = dataset(
-        ROINumber=key, ReferencedFrameOfReferenceUID=frame, ROIName=fitted(roi.name), ROIGenerationAlgorithm=""
-    )
+    name = fitted(roi.name)
+    named = dataset(ROINumber=key, ReferencedFrameOfReferenceUID=frame, ROIName=name, ROIGenerationAlgorithm="")
     drawn = dataset(ReferencedROINumber=key, ROIDisplayColor=list(_COLOURS[key % len(_COLOURS)]))
     contours = [
         dataset(

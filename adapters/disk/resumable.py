@@ -32,9 +32,8 @@ def claimed(state: Path) -> Iterator[None]:
             try:
                 stack.enter_context(locked(folder / RUN_LOCK))
             except TimeoutError:
-                raise SteadybeamError(
-                    f"Another run is working in '{folder}'. Wait until it ends, or choose another --out."
-                ) from None
+                cure = "Wait until it ends, or choose another --out."
+                raise SteadybeamError(f"Another run is working in '{folder}'. {cure}") from None
         clear_stale(folder)
         yield
 
@@ -83,9 +82,8 @@ def begun(path: Path, settings: Mapping[str, Any], cure: str = "Use the same, or
     now, before = json.loads(json.dumps(settings)), read_keys(path, "settings")["settings"]
     before = _with_later_settings(before, now) if "preset" in before else before
     changed = ", ".join(sorted(key for key in {*before, *now} if before.get(key) != now.get(key)))
-    require(
-        not changed, f"'{path.parent}' was begun with other settings ({changed}), and results are never mixed. {cure}"
-    )
+    why = f"'{path.parent}' was begun with other settings ({changed}), and results are never mixed."
+    require(not changed, f"{why} {cure}")
     return True
 
 

@@ -84,9 +84,8 @@ def _read(path: Path) -> Machine:
 
 def _from_toml(text: str) -> Machine:
     content = parse_toml(text, "it is not an MCsquare BDL, and")
-    require(
-        type(content.get("version")) is int, f"it states no format. A machine file starts with 'version = {VERSION}'."
-    )
+    stated = type(content.get("version")) is int
+    require(stated, f"it states no format. A machine file starts with 'version = {VERSION}'.")
     require(
         content["version"] == VERSION,
         f"it is in format {content['version']!r}, and this version reads {VERSION}. Upgrade steadybeam.",

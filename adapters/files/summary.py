@@ -50,11 +50,8 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
 
 
 def _of_dose(result: DoseResult) -> dict[str, Any]:
-    dose = result.dose
-    return {
-        "metrics": metrics(result.dvhs),
-        "evaluation": _evaluation(result.job, (dose.protons,), (dose.uncertainty_percent,)),
-    }
+    figures = _evaluation(result.job, (result.dose.protons,), (result.dose.uncertainty_percent,))
+    return {"metrics": metrics(result.dvhs), "evaluation": figures}
 
 
 def _of_plan(result: PlanResult) -> dict[str, Any]:

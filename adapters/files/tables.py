@@ -12,15 +12,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from attrs import evolve, frozen
 
-from steadybeam.adapters.files.table_cells import (
-    GROUPED,
-    NUMBER,
-    check_quotes,
-    check_widths,
-    is_number,
-    read_number,
-    split_rows,
-)
+from steadybeam.adapters.files import table_cells
 from steadybeam.adapters.files.text import read_text
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.values.grid import Array
@@ -96,7 +88,7 @@ class Table:
             if blanks and not str(cell).strip():
                 continue
             try:
-                values[index] = read_number(cell, marks, self.separator)
+                values[index] = table_cells.read_number(cell, marks, self.separator)
             except ValueError as error:
                 raise SteadybeamError(f"{self.where(name, index)}: {error}.") from None
         return values
@@ -105,7 +97,13 @@ class Table:
         """The marks in those numbers that can be read in only one way."""
         cells = {row[self.columns[name]] for name in names for row in self.rows}
         texts = (cell.strip() for cell in cells if isinstance(cell, str))
-        return {m for t in texts if NUMBER.fullmatch(t) and not GROUPED.fullmatch(t) for m in ".," if m in t}
+        return {
+            m
+            for t in texts
+            if table_cells.NUMBER.fullmatch(t) and not table_cells.GROUPED.fullmatch(t)
+            for m in ".,"
+            if m in t
+        }
 
 
 def read_table(path: Path, columns: Columns, optional: Collection[str] = ()) -> Table:
@@ -153,7 +151,11 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]
 
 
 def _is_formula(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) and not NUMBER.fullmatch(cell.strip())
+    return (
+        isinstance(cell, str)
+        and cell.lstrip().startswith(tuple("=+-@"))
+        and not table_cells.NUMBER.fullmatch(cell.strip())
+    )
 
 
 def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
@@ -175,7 +177,7 @@ def _write_workbook(path: Path, rows: Iterable[Sequence[Any]]) -> None:
 def _separations(path: Path) -> Iterator[tuple[str, str, Rows]]:
     text = read_text(path)
     for separator in [s for s in ",;\t|" if s in text] or [","]:
-        yield "", separator, split_rows(text, separator)
+        yield "", separator, table_cells.split_rows(text, separator)
 
 
 def _sheets(path: Path) -> Iterator[tuple[str, str, Rows]]:
@@ -202,7 +204,7 @@ def _named(row: Sequence[Any], names: Mapping[str, str]) -> list[str | None]:
 
 def _other_sheet(title: str, number: int, top: Sequence[Sequence[Any]], rest: Rows, names: Mapping[str, str]) -> Sheet:
     headers = [{str(c): name for c, name in zip(row, _named(row, names), strict=True) if c != ""} for row in top]
-    most_numbers = max((sum(map(is_number, row)) for row in chain(top, rest if title else ())), default=0)
+    most_numbers = max((sum(map(table_cells.is_number, row)) for row in chain(top, rest if title else ())), default=0)
     sheets = (Sheet(title, number, row, header, most_numbers) for row, header in enumerate(headers or [{}], 1))
     return max(sheets, key=lambda sheet: (len(sheet.names), bool(sheet.header)))
 
@@ -221,7 +223,7 @@ def _lacking(path: Path, sheet: Sheet, columns: Columns, needed: set[str]) -> St
 
 def _check_title(table: Table, above: Sequence[Sequence[Any]], needed: set[str]) -> None:
     for number, row in enumerate(above, 1):
-        numbers = {column for column, cell in enumerate(row) if is_number(cell)}
+        numbers = {column for column, cell in enumerate(row) if table_cells.is_number(cell)}
         require(
             len(numbers) < 2 or not numbers >= {table.columns[name] for name in needed},
             f"'{table.source}', row {number}: this looks like a row of the table, but its header is row "
@@ -238,7 +240,7 @@ def _table(path: Path, separator: str, top: int, heading: Sequence[Any], named: 
     body: dict[int, Sequence[Any]] = {}
     for number, row in enumerate(chain([heading], rows), top):
         if separator:
-            check_quotes(str(path), number, row, separator, len(heading))
+            table_cells.check_quotes(str(path), number, row, separator, len(heading))
         filled = [index for index, cell in enumerate(row) if str(cell).strip()]
         if not filled or row == heading or (filled == [0] and str(row[0]).startswith("#")):
             continue
@@ -253,7 +255,7 @@ def _table(path: Path, separator: str, top: int, heading: Sequence[Any], named: 
         _check_size(path, len(body), MAX_ROWS, "rows")
         _check_size(path, len(body) * len(header), MAX_CELLS, "cells")
     if separator:
-        check_widths(str(path), body, len(heading))
+        table_cells.check_widths(str(path), body, len(heading))
     padded = tuple((*row[: len(header)], *[""] * (len(header) - len(row))) for row in body.values())
     return Table(str(path), tuple(header), padded, tuple(body), found, separator, top)
 

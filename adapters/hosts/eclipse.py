@@ -142,9 +142,9 @@ def _check_beam(theirs: Any, ours: Beam) -> None:
     angles = np.array([points[0].GantryAngle - ours.gantry_deg, points[0].PatientSupportAngle - ours.couch_deg])
     _compare(f"the gantry or couch angle {of}", (angles + 180) % 360, [180, 180], 0.05)
     _compare(f"the isocentre {of}", _xyz(theirs.IsocenterPosition), ours.isocentre_mm, 0.05)
+    shifters = {layer.shifter.id for layer in ours.layers if layer.shifter}
     require(
-        {shifter.Id for shifter in theirs.RangeShifters}
-        == {layer.shifter.id for layer in ours.layers if layer.shifter},
+        {shifter.Id for shifter in theirs.RangeShifters} == shifters,
         f"Eclipse holds another range shifter than was planned in beam {ours.number}. Do not use this plan.",
     )
     _check_devices(theirs, ours)

@@ -59,9 +59,8 @@ def read_machine(path: Path | str) -> Machine:
         for entry in machine["data"]:
             focus = entry["initFocus"][0] if isinstance(entry["initFocus"], list) else entry["initFocus"]
             depth_mm = entry["depths"].ravel() + entry["offset"].item()
-            kernels.append(
-                Kernel(entry["energy"].item(), depth_mm, entry["Z"].ravel(), focus["dist"][0], focus["sigma"][0])
-            )
+            curve = entry["Z"].ravel()
+            kernels.append(Kernel(entry["energy"].item(), depth_mm, curve, focus["dist"][0], focus["sigma"][0]))
         distances_mm = (float(np.ravel(meta.get(key, 0))[0]) for key in ("SAD", "BAMStoIsoDist", "fitAirOffset"))
         sad_mm, nozzle_mm, fitted_air_mm = distances_mm
         name = re.sub(r"^protons_", "", Path(path).stem)  # matRad loads its base data by this

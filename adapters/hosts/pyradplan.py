@@ -69,9 +69,8 @@ def plan(ct: Any, cst: Any, pln: Any, settings: Settings | None = None, **contex
     }
     effective = _image(result.evaluation.nominal.volume, _fractions(pln, prescription.fractions), ct)
     steered = validate_stf({"beams": [beam | densities for beam in stf]})
-    return Planned(
-        pln.model_copy(update=planned), steered, weights, effective, effective * (1 / prescription.rbe), result
-    )
+    physical = effective * (1 / prescription.rbe)
+    return Planned(pln.model_copy(update=planned), steered, weights, effective, physical, result)
 
 
 def predict(ct: Any, cst: Any, pln: Any, settings: Settings | None = None, **context: Unpack[Context]) -> Predicted:

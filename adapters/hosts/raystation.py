@@ -261,9 +261,8 @@ def _compare(what: str, found: Any, wanted: Any, absolute: float, relative: floa
 
 def _check_beam(added: Any, beam: Dict[str, Any]) -> None:
     of, segments = f"of beam '{beam['name']}'", _segments(added)
-    _compare(
-        f"an angle {of}", [added.GantryAngle, added.CouchRotationAngle], [beam["gantry_deg"], beam["couch_deg"]], 0.05
-    )
+    angles = [beam["gantry_deg"], beam["couch_deg"]]
+    _compare(f"an angle {of}", [added.GantryAngle, added.CouchRotationAngle], angles, 0.05)
     _compare(f"the isocentre {of}", _xyz(added.Isocenter.Position), beam["isocentre_cm"], 0.005)
     _compare(f"the range shifter {of}", (added.RangeShifterId or None) == beam["range_shifter"], True, 0)
     _compare(f"an energy {of}", [s.NominalEnergy for s in segments], [layer["mev"] for layer in beam["layers"]], 0.01)
@@ -300,9 +299,8 @@ def _set_fraction_dose(plan: Any, beam_set: Any, grid: Dict[str, Any], cgy: Any)
 
 def _check_dose(written: Any, grid: Dict[str, Any], cgy: Any) -> None:
     stored = written.InDoseGrid
-    _compare(
-        "the dose grid", [_xyz(stored.Corner), _xyz(stored.VoxelSize)], [grid["corner_cm"], grid["voxel_cm"]], 1e-4
-    )
+    found = [_xyz(stored.Corner), _xyz(stored.VoxelSize)]
+    _compare("the dose grid", found, [grid["corner_cm"], grid["voxel_cm"]], 1e-4)
     _compare("the dose", np.asarray(written.DoseValues.DoseData), cgy, 1e-4 * float(cgy.max()))
 
 

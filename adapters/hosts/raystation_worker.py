@@ -31,10 +31,8 @@ def work(folder: Path, **context: Unpack[Context]) -> None:
     context |= {"machine": request["machine"], "calibration": request["calibration"]}
     job, case = planning.make_job(request["settings"], **context), case_of(request, arrays)
     context["registry"] = job.registry
-    require(
-        not job.machine.generic,
-        "The generic machine matches none in RayStation. Make a machine file with `steadybeam machine`.",
-    )
+    unknown_there = "The generic machine matches none in RayStation. Make a machine file with `steadybeam machine`."
+    require(not job.machine.generic, unknown_there)
     roles = choices(case, job.config).replace("\n", " ")
     if request["task"] == "predict":
         from steadybeam.adapters.api.training import predict

@@ -53,9 +53,8 @@ def read_model(path: Path, registry: Registry) -> OutputFactorModel:
         for index, setup in enumerate(header.setups):
             arrays[f"predictor {index}"].tofile(file := Path(folder, str(index)))
             parts.append(SetupModel(setup, predictor.load(file), Fields.from_settings(arrays[f"measured {index}"])))
-    return OutputFactorModel(
-        header.choice, tuple(parts), header.suspects, header.at_random, header.by_date, header.simulated
-    )
+    checks = header.suspects, header.at_random, header.by_date
+    return OutputFactorModel(header.choice, tuple(parts), *checks, header.simulated)
 
 
 def _checksum(arrays: dict[str, Array]) -> str:

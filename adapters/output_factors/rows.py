@@ -52,15 +52,10 @@ def suspect_rows(suspects: Iterable[Suspect]) -> Rows:
 def check_rows(check: MuCheck) -> Rows:
     columns = {"Clinic's MU": check.patient.mu, "Model's MU": check.model_mu, "Measured MU": check.measured_mu}
     shown = {name: mu for name, mu in columns.items() if mu is not None and not np.isnan(mu).all()}
-    return ["Field", "Result", *shown, "Difference (%)"], [
-        [
-            name,
-            STATUS[status],
-            *(number(mu[i], ".1f") for mu in shown.values()),
-            number(check.difference_percent[i], "+z.2f"),
-        ]
-        for i, (name, status) in enumerate(zip(check.patient.names, check.status, strict=True))
-    ]
+    cells = [[number(each, ".1f") for each in mu] for mu in shown.values()]
+    cells += [[number(each, "+z.2f") for each in check.difference_percent]]
+    rows = zip(check.patient.names, (STATUS[status] for status in check.status), *cells, strict=True)
+    return ["Field", "Result", *shown, "Difference (%)"], list(map(list, rows))
 
 
 def model_summary(model: OutputFactorModel) -> dict[str, Any]:

@@ -123,9 +123,8 @@ def doses_of(table: Table) -> Array:
 
 
 def write_measurements(path: Path, data: Measurements) -> None:
-    columns: dict[str, Any] = dict(
-        zip(("range", "modulation", "field_size"), data.fields.settings.T.tolist(), strict=True)
-    )
+    names = ("range", "modulation", "field_size")
+    columns: dict[str, Any] = dict(zip(names, data.fields.settings.T.tolist(), strict=True))
     columns |= {"output_factor": data.output_factor.tolist(), **data.fields.setup}
     if data.date is not None:
         columns["date"] = data.date.tolist()

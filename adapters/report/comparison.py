@@ -50,23 +50,17 @@ class SideBySide:
     entries: tuple[Entry, ...]
 
     def __attrs_post_init__(self) -> None:
-        require(
-            1 < (count := len(self.entries)) <= MOST_RESULTS, f"Compare from 2 to {MOST_RESULTS} results, not {count}."
-        )
+        count = len(self.entries)
+        require(1 < count <= MOST_RESULTS, f"Compare from 2 to {MOST_RESULTS} results, not {count}.")
 
     @property
     def notes(self) -> list[str]:
         first, *others = self.entries
         unlike = [entry.name for entry in others if not entry.is_like(first)]
         notes = [f"'{name}' is on other images than '{first.name}': its dose is not shown." for name in unlike]
-        for key, words in {
-            "prescription_gy": "prescriptions",
-            "machine": "machines",
-            "calibration": "calibrations",
-        }.items():
-            notes += [f"The results have different {words}."] * any(
-                e.summary[key] != first.summary[key] for e in others
-            )
+        for key in ("prescription_gy", "machine", "calibration"):
+            differ = any(e.summary[key] != first.summary[key] for e in others)
+            notes += [f"The results have different {key.removesuffix('_gy')}s."] * differ
         own, *sets = (entry.summary["config"]["scenarios"] for entry in self.entries)
         if any(each.get(key, value) != value for each in sets for key, value in own.items()):  # versions differ in keys
             notes.append("The results have different scenarios, so their worst cases are not alike.")
@@ -105,12 +99,10 @@ class SideBySide:
     def statistics_table(self) -> tuple[list[str], list[list[str]]]:
         every, rows = [entry.by_name for entry in self.entries], []
         for roi, (name, worst) in product(dict.fromkeys(roi for each in every for roi in each), SHOWN.items()):
-            gy = np.array(
-                [[each[roi][name][end] if roi in each else np.nan for end in ("nominal", worst)] for each in every]
-            )
-            cells = ["{:.1f} ({:.1f})".format(*own) for own in gy] + [
-                "{:+z.1f} ({:+z.1f})".format(*own) for own in gy[1:] - gy[0]
-            ]
+            ends = "nominal", worst
+            gy = np.array([[each[roi][name][end] if roi in each else np.nan for end in ends] for each in every])
+            cells = ["{:.1f} ({:.1f})".format(*own) for own in gy]
+            cells += ["{:+z.1f} ({:+z.1f})".format(*own) for own in gy[1:] - gy[0]]
             rows.append([roi, name, *("" if "nan" in cell else cell for cell in cells)])
         names = [entry.name for entry in self.entries]
         return ["Structure", "", *names, *(f"{name} less {names[0]}" for name in names[1:])], rows
@@ -128,9 +120,8 @@ class SideBySide:
                 region["series"].append(curves | {"of": entry.name, "dash": DASHES[number], "dvh": entry.data["dvh"]})
             if entry.is_like(first):
                 washes.append(Wash(f"r{number}", entry.name, "The nominal dose.", dose_bands(gy)))
-                data["washes"][f"r{number}"] = wash_data(washes[-1], 0) | {
-                    "volume": entry.data["washes"]["planned"]["volume"]
-                }
+                packed = entry.data["washes"]["planned"]["volume"]
+                data["washes"][f"r{number}"] = wash_data(washes[-1], 0) | {"volume": packed}
             if number and entry.is_like(first):
                 title = f"{entry.name} less {first.name}"
                 about, parts = "The difference of the nominal doses.", (f"r{number}", "r0")
@@ -145,7 +136,6 @@ class SideBySide:
             "dashes": DASHES,
             "label": ", ".join(dict.fromkeys(e.data["label"] for e in self.entries if "label" in e.data)),
         }
-        page = render(
-            __package__, "comparison.jinja", title="Comparison of plans", planes=PLANES, opacity=OPACITY, **shown
-        )
+        title = "Comparison of plans"
+        page = render(__package__, "comparison.jinja", title=title, planes=PLANES, opacity=OPACITY, **shown)
         return with_data(page, data)

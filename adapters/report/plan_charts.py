@@ -44,9 +44,8 @@ class Histograms:
     def percent(self, dvhs: Sequence[Dvh]) -> Array:
         """`[scenario, dose]`: the share of the region that gets each dose or more."""
         doses = self.doses_gy
-        return np.array(
-            [np.where(doses <= h.dose_gy[0], 100, np.interp(doses, h.dose_gy, h.volume_percent)) for h in dvhs]
-        )
+        rows = [np.where(doses <= h.dose_gy[0], 100, np.interp(doses, h.dose_gy, h.volume_percent)) for h in dvhs]
+        return np.array(rows)
 
     def paths(self, result: PlanResult, label: str) -> dict[str, str]:
         planned, predicted = self.percent(result.evaluation.dvhs[label]), (result.predicted_dvhs or {}).get(label)

@@ -101,10 +101,9 @@ def scenario_table(result: PlanResult) -> dict[str, Any]:
     chosen = sorted(robust, key=lambda verdict: verdict.met)[:MOST_COLUMNS]
     shown = [verdict for verdict in robust if verdict in chosen]
     columns = [[(_beside(v, each.goal), _meets(each, v)) for v in _values(result, each.goal)] for each in shown]
+    goals = [verdict.goal for verdict in shown]
     return {
-        "header": [
-            (name_of(result, v.goal.roi), f"{v.goal.view} {v.goal.metric}, {v.goal.unit}".strip()) for v in shown
-        ],
+        "header": [(name_of(result, goal.roi), f"{goal.view} {goal.metric}, {goal.unit}".strip()) for goal in goals],
         "left_out": len(robust) - len(shown),
         "rows": [
             (scenario.label, [column[number] for column in columns], evaluation.uncertainty_percent[number])
@@ -142,16 +141,12 @@ def objective_table(result: PlanResult) -> tuple[list[str], list[list[str]]]:
 
 def image_table(result: PlanResult) -> tuple[list[str], list[list[str]]]:
     header = ["Image", "Placed by", "Its own contours", "Similarity, before and after", "Motion, mm", "Folded, %"]
+    match = "{similarity_before:.3f}, {similarity:.3f}"
+    cells = "{placed}", "{own_contours}", match, "{largest_motion_mm:.1f}", "{folded_percent:.1f}"
     rows = [
-        [
-            name,
-            str(m["placed"]),
-            str(m["own_contours"]) or "none",
-            f"{m['similarity_before']:.3f}, {m['similarity']:.3f}",
-        ]
-        + [f"{value:.1f}" for value in (m["largest_motion_mm"], m["folded_percent"], own.target.volume_cc)]
+        [name, *(cell.format(**image.match) or "none" for cell in cells), f"{own.target.volume_cc:.1f}"]
         for name, (image, own) in result.scene.others.items()
-        if (m := image.match)
+        if image.match
     ]
     return [*header, f"Target, cc (of {result.scene.target.volume_cc:.1f})"], rows
 
@@ -195,7 +190,7 @@ def beam_name(beam: Beam) -> str:
 def provenance(result: PlanResult) -> dict[str, str]:
     evaluation, config, case = result.evaluation, result.job.config, result.scene.case
     plugins = (f"{c['name']} ({c['family']}, {c['package']} {c['version']})" for c in plugins_used(result))
-    grids = {"CT": case.ct.grid, "Dose grid": result.scene.grid}
+    size = "{0.shape[0]} x {0.shape[1]} x {0.shape[2]} voxels of {1:.3g} x {2:.3g} x {3:.3g} mm"
     facts = {
         "Written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         "Dose": f"{evaluation.engine}, to water, in {counted(len(evaluation.protons), 'scenario')}",
@@ -204,10 +199,8 @@ def provenance(result: PlanResult) -> dict[str, str]:
         f"in the noisiest scenario, and {evaluation.uncertainty_percent[0]:.2f} % in the nominal one",
         "Predicted by": result.prediction and result.prediction.source,
         "Preset and seed": f"{config.preset}, {config.seed}",
-        **{
-            name: "{} x {} x {} voxels of {:.3g} x {:.3g} x {:.3g} mm".format(*grid.shape, *grid.spacing_mm)
-            for name, grid in grids.items()
-        },
+        "CT": size.format(case.ct.grid, *case.ct.grid.spacing_mm),
+        "Dose grid": size.format(result.scene.grid, *result.scene.grid.spacing_mm),
         "Frame of reference": case.frame_of_reference,
         "Plan UID": result.plan.uid,
         "Machine in the plan": result.plan.machine_name,

@@ -14,8 +14,8 @@ from steadybeam.adapters.report.chart import path
 from steadybeam.adapters.report.regions import ShownRegion
 from steadybeam.adapters.report.washes import OPACITY, Wash
 from steadybeam.core.evaluation.outcomes import PlanResult
+from steadybeam.core.patient.regions import irradiated
 from steadybeam.core.values.grid import Array, Grid, Volume
-from steadybeam.core.values.results import irradiated
 
 BEYOND_DOSE_MM = 50
 MOST_CT_VOXELS = 16_000_000

@@ -38,9 +38,8 @@ def load_example(path: Path) -> Example:
         grid = Grid(header["origin_mm"], (VOXEL_MM,) * 3, percent.shape[1:])
         masks = {name.removeprefix(MASK): values for name, values in full.items() if name.startswith(MASK)}
         levels = header.get("levels", {TARGET: 1.0})  # format 1 has one target
-        anatomy = Anatomy(
-            grid, full["spr"], masks, full["distance_mm"], full["depth_mm"], directions, header["simulated"], levels
-        )
+        spr, distance_mm, depth_mm = full["spr"], full["distance_mm"], full["depth_mm"]
+        anatomy = Anatomy(grid, spr, masks, distance_mm, depth_mm, directions, header["simulated"], levels)
         scenarios = structure(header["scenarios"], tuple[Scenario, ...], f"'{path}'")
         return Example(anatomy, scenarios, percent)
     except KeyError as error:

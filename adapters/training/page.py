@@ -20,18 +20,11 @@ def training_page(training: Training, cohort: Cohort) -> str:
             for label, losses in (("training", run.training_loss), ("validation", run.validation_loss)):
                 panel.plot(np.arange(len(losses)) + 1, losses, label=label)
             kept = run.validation_loss or run.training_loss
-            epoch = int(np.argmin(kept)) if run.validation_loss else len(kept) - 1
+            chosen = run.validation_loss and not getattr(run.best, "sees_all", False)
+            epoch = int(np.argmin(kept)) if chosen else len(kept) - 1
             panel.plot(epoch + 1, kept[epoch], "ko")
-            panel.set(
-                title=f"The {kind} network", xlabel="Epoch", ylabel="Loss, (% of the prescription)²", yscale="log"
-            )
+            panel.set(title=f"The {kind} network", xlabel="Epoch", ylabel="Loss, (% of prescription)²", yscale="log")
             panel.legend(frameon=False)
     scores = [(SCORES[key], f"{value:.2f}") for key, value in training.scores.items()]
-    return render(
-        __package__,
-        "training.jinja",
-        title="Training of the dose predictors",
-        facts=facts,
-        figure=figure,
-        scores=scores,
-    )
+    title = "Training of the dose predictors"
+    return render(__package__, "training.jinja", title=title, facts=facts, figure=figure, scores=scores)

@@ -12,10 +12,11 @@ from steadybeam.adapters.files.tables import read_table, write_table
 from steadybeam.core.contracts.config import Config
 from steadybeam.core.errors import require
 from steadybeam.core.patient import roles
+from steadybeam.core.patient.regions import irradiated
 from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.grid import Grid, Volume
-from steadybeam.core.values.results import Prediction, ScenarioDoses, coarsened, irradiated
+from steadybeam.core.values.results import Prediction, ScenarioDoses, coarsened
 from steadybeam.core.values.scenarios import Scenario
 
 TABLE, ABOUT = "scenarios.csv", "prediction.json"

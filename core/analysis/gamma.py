@@ -217,11 +217,8 @@ def _against(slope: Vector, dose: float, low: Vector, high: Vector) -> Vector:
 @routine
 def _trilinear(c: Corners, low: Vector, high: Vector, x: Vector) -> tuple[float, Vector]:
     """The value and the gradient. A grid of one plane has cells of no width, with no slope across them."""
-    per_x, per_y, per_z = (
-        1 / max(high[0] - low[0], 1e-9),
-        1 / max(high[1] - low[1], 1e-9),
-        1 / max(high[2] - low[2], 1e-9),
-    )
+    per_x, per_y = 1 / max(high[0] - low[0], 1e-9), 1 / max(high[1] - low[1], 1e-9)
+    per_z = 1 / max(high[2] - low[2], 1e-9)
     u, v, w = (x[0] - low[0]) * per_x, (x[1] - low[1]) * per_y, (x[2] - low[2]) * per_z
     c00, c01, c10, c11 = _mix(c[0], c[1], w), _mix(c[2], c[3], w), _mix(c[4], c[5], w), _mix(c[6], c[7], w)
     near, far = _mix(c00, c01, v), _mix(c10, c11, v)

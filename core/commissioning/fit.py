@@ -127,9 +127,8 @@ def _drifted_mm(sigma_mm: Any, divergence_rad: Any, correlation: Any, drift_mm: 
 def _fit_optics(sigma_mm: Array, drift_mm: Array) -> Array:
     def misfit(optics: Array) -> Array:
         # The faint pull to a parallel beam decides only what the planes leave open.
-        return np.append(
-            _drifted_mm(optics[0], optics[1], optics[2], drift_mm) / sigma_mm - 1, optics[1:] * [1e-2, 1e-4]
-        )
+        model_mm = _drifted_mm(optics[0], optics[1], optics[2], drift_mm)
+        return np.append(model_mm / sigma_mm - 1, optics[1:] * [1e-2, 1e-4])
 
     start = [sigma_mm.min(), 1e-3 if len(set(drift_mm)) > 1 else 0, 0]
     bounds = [0.1 * sigma_mm.min(), 0, -0.99], [np.inf, 0.3, 0.99]
@@ -204,9 +203,8 @@ def _sizes_mm(machine: Machine, energy_mev: float, upstream_mm: Array) -> Array:
 
 def _check_output(output: Output, machine: Machine, tank: Tank, radius_mm: float, criteria: Criteria) -> OutputResidual:
     needed = _protons_per_mu(output, machine, tank, radius_mm, CHECK_SEED)
-    return OutputResidual(
-        output, float(100 * (machine.source(output.energy_mev).protons_per_mu / needed - 1)), criteria
-    )
+    stated = machine.source(output.energy_mev).protons_per_mu
+    return OutputResidual(output, float(100 * (stated / needed - 1)), criteria)
 
 
 def check_measurements(measured: Measurements) -> None:

@@ -135,9 +135,7 @@ class MimicTerm:
 class AccuracySettings:
     percent: float = option(0.5, "Statistical uncertainty of a CTV voxel, in the nominal scenario.", low=0.05)
     other_percent: float = option(3.0, "The same in other scenarios, before their noise is taken out.", low=0.05)
-    correction_percent: float = option(
-        1.2, "The same for scaling and the last correction; earlier ones take twice this.", low=0.05
-    )
+    correction_percent: float = option(1.2, "For scaling and the last correction; earlier, twice this.", low=0.05)
     denoise: bool = option(True, "If false, other scenarios keep their noise, and run to at most 1 %.")
     protons: int | None = option(None, "Primaries in each scenario, in place of the uncertainties.", low=1, high=1e11)
 

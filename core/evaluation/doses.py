@@ -111,9 +111,6 @@ class Calculator:
         for parts in zip(*map(self._answers, _by_boluses(request, self.scene)), strict=True):
             yield reduce(Dose.plus, map(for_users, parts))
 
-    def can_denoise(self, dose: Dose) -> bool:
-        return bool(self.fast and self.accuracy.denoise and dose.noise_gy is not None)
-
     def beside(
         self, nominal: Dose, plan: Plan, scenarios: Sequence[Scenario], stream: int, effort: float
     ) -> Iterator[Callable[[], Dose]]:
@@ -123,15 +120,14 @@ class Calculator:
         """
         protons = self.accuracy.protons or round(max(effort * nominal.protons, min(FEWEST, nominal.protons)))
         percent = min(nominal.uncertainty_percent / effort**0.5, PLAIN_PERCENT) or None
+        quiet = self.fast and self.accuracy.denoise and nominal.noise_gy is not None
         for number, (image, group) in enumerate(groupby(scenarios, lambda scenario: scenario.image)):
             own, some = evolve(self, scene=self.scene.on(image)), tuple(evolve(each, image="") for each in group)
             start, seed = nominal, stream + IMAGE_STREAM * number
             if image:  # its own dose with no error, which the others are predicted from
                 more = self.accuracy.protons or min(ON_AN_IMAGE * protons, nominal.protons)
-                (start,) = (own._with(more) if self.can_denoise(nominal) else own).doses(
-                    plan, stream=seed + 1, percent=percent
-                )
-            if self.can_denoise(nominal):
+                (start,) = (own._with(more) if quiet else own).doses(plan, stream=seed + 1, percent=percent)
+            if quiet:
                 yield from own._with(protons)._denoised(start, plan, some, seed)
             else:
                 doses = own.doses(plan, tuple(each for each in some if each != NOMINAL), stream=seed, percent=percent)

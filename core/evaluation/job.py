@@ -95,7 +95,5 @@ class Job:
     def verifier(self, scene: Scene) -> Verifier:
         lists = (self.config.constraints, self.config.checks, self.config.wishes)
         goals = tuple(dict.fromkeys(judged(label, goal) for goals in lists for label, goal in labelled(scene, goals)))
-        biology = Biology.on_each(scene, self.config, self.registry)
-        return Verifier(
-            self.calculator(scene), self.scenarios, goals, self.config.prescription.dose_gy, biology, self.progress
-        )
+        biology, dose_gy = Biology.on_each(scene, self.config, self.registry), self.config.prescription.dose_gy
+        return Verifier(self.calculator(scene), self.scenarios, goals, dose_gy, biology, self.progress)

@@ -11,7 +11,7 @@ from steadybeam.core.values.case import Roi
 from steadybeam.core.values.goals import EACH_TARGET, Goal, dose_limit_percent
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Machine
-from steadybeam.core.values.results import Evaluation, Solution, Status
+from steadybeam.core.values.results import Evaluation
 from steadybeam.core.values.scene import Material, Scene
 
 NOISY_PERCENT = 1.5
@@ -84,12 +84,6 @@ def about_coverage(scene: Scene, evaluation: Evaluation, prescription_gy: float)
             f"{start}{cold_cc:.1f} cc of '{target.name}' get less than {gy:.1f} Gy in some scenario. It is coldest at "
             f"(x, y, z) = ({', '.join(f'{mm:.0f}' for mm in centre_mm)}) mm."
         )
-
-
-def about_solver(runs: Sequence[Solution]) -> list[str]:
-    """A note on a solver that ended badly. Stopping at the iteration limit is the plan of the method, and no news."""
-    status = runs[-1].status
-    return [f"The solver {status.value}."] if status in (Status.STALLED, Status.INFEASIBLE) else []
 
 
 def about_amendments(rois: Sequence[Roi]) -> list[str]:

@@ -10,22 +10,13 @@ from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.evaluation.biology import Biology
 from steadybeam.core.evaluation.doses import Calculator, Stream
 from steadybeam.core.evaluation.dvh import dvh, goal_values, judge
-from steadybeam.core.patient.regions import window
+from steadybeam.core.patient.regions import irradiated, window
 from steadybeam.core.patient.warping import by_field, warped
 from steadybeam.core.values.dose import Dose
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.results import (
-    ACCUMULATED,
-    EXTREMES,
-    Dvh,
-    Dvhs,
-    Evaluation,
-    ScenarioDoses,
-    coarsened,
-    irradiated,
-)
+from steadybeam.core.values.results import ACCUMULATED, EXTREMES, Dvh, Dvhs, Evaluation, ScenarioDoses, coarsened
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import TARGET, Scene, Structure
 
@@ -122,9 +113,8 @@ class Verifier:
     def _reduced(self, dose: Dose, image: str) -> Reduced:
         structures, errors = self.calculator.scene.on(image).structures, np.zeros(len(self.goals))
         if dose.noise_gy is not None and self.goals:
-            halves = histograms(
-                [dose.gy + dose.noise_gy, dose.gy - dose.noise_gy], {g.roi: structures[g.roi] for g in self.goals}
-            )
+            named = {g.roi: structures[g.roi] for g in self.goals}
+            halves = histograms([dose.gy + dose.noise_gy, dose.gy - dose.noise_gy], named)
             values = [goal_values(g, halves[g.roi], self.prescription_gy) for g in self.goals]
             errors = np.ptp(values, axis=1) / 2 * [not goal.above_gy for goal in self.goals]
         views = {"": dose.gy} | (self.biology[image].views(dose, self.goals) if self.calculator.every_let else {})

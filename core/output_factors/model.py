@@ -70,14 +70,9 @@ class PredictedFactors:
     @property
     def flags(self) -> list[str]:
         """A warning for each field, or empty text."""
-        return [
-            f"outside the measured range: {reason}"
-            if reason
-            else ""
-            if width <= UNSURE_PERCENT
-            else f"uncertain by {width:.1f} %"
-            for reason, width in zip(self.outside, self.half_width_percent, strict=True)
-        ]
+        unsure = ("" if width <= UNSURE_PERCENT else f"uncertain by {width:.1f} %" for width in self.half_width_percent)
+        pairs = zip(self.outside, unsure, strict=True)
+        return [f"outside the measured range: {reason}" if reason else doubt for reason, doubt in pairs]
 
 
 @frozen
@@ -156,13 +151,10 @@ def fit(
     model = OutputFactorModel(choice, parts, tuple(suspects.values()), simulated=data.simulated)
     if not validate:
         return model
-    at_random = [
-        split for _, group in groups for split in cv.random_splits(group, FOLDS, ENOUGH_TESTED, seed, suspects)
-    ]
+    at_random = [split for _, rows in groups for split in cv.random_splits(rows, FOLDS, ENOUGH_TESTED, seed, suspects)]
     by_date = [split for _, group in groups for split in cv.date_splits(group, ENOUGH_TESTED, suspects)]
-    return evolve(
-        model, at_random=accuracy("Validating at random", at_random), by_date=accuracy("Validating by date", by_date)
-    )
+    randomly = accuracy("Validating at random", at_random)
+    return evolve(model, at_random=randomly, by_date=accuracy("Validating by date", by_date))
 
 
 def predict(model: OutputFactorModel, fields: Fields) -> PredictedFactors:

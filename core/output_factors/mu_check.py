@@ -43,21 +43,17 @@ class MuCheck:
         measured, status = ~np.isnan(self.measured_mu), np.array(self.status)
         whose = "model's" if self.patient.mu is None else "clinic's"
         strays = _beyond(100 * (self.model_mu / self.measured_mu - 1), self.tolerance_percent) & measured
+        failed = not self.mean_passed or (_beyond(self.difference_percent, FIELD_PERCENT) & measured).any()
+        far = self.patient.mu is not None and (strays & (status != "outside")).any()
         sentences = {
             f"The {whose} MU pass the 3 % / 2 % rule, and may be used.": self.passed and measured.all(),
             "The clinic's MU agree for every field.": self.passed and not measured.all(),
-            f"The {whose} MU fail the 3 % / 2 % rule: use the MU from measurement, for every field.": (
-                not self.mean_passed or (_beyond(self.difference_percent, FIELD_PERCENT) & measured).any()
-            ),
-            "The clinic's MU and the model's disagree: measure the fields that fail.": (
-                status[~measured] == "fail"
-            ).any(),
+            f"The {whose} MU fail the 3 % / 2 % rule: use the MU from measurement, for every field.": failed,
+            "The clinic's MU and the model's disagree: measure the fields that fail.": "fail" in status[~measured],
             "A field outside the measured range never passes: its MU must come from a measurement. "
             "Add that to the clinic's table and fit again.": "outside" in self.status,
             "The model is too unsure of a field to check it: measure it.": "uncertain" in self.status,
-            "A measurement is far from the model too: make sure of it before using it.": (
-                self.patient.mu is not None and (strays & (status != "outside")).any()
-            ),
+            "A measurement is far from the model too: make sure of it before using it.": far,
         }
         return [sentence for sentence, applies in sentences.items() if applies]
 
@@ -82,10 +78,8 @@ def check(
 
     ruled = measured & (np.isfinite(difference))
     mean = round(float(np.average(difference[ruled], weights=patient.dose_gy[ruled])), 9) if ruled.any() else None
-    statuses = tuple(map(status, range(len(factors))))
-    return MuCheck(
-        patient, model, gy_per_mu, rbe, tolerance_percent, prediction, model_mu, measured_mu, difference, statuses, mean
-    )
+    found = prediction, model_mu, measured_mu, difference, tuple(map(status, range(len(factors)))), mean
+    return MuCheck(patient, model, gy_per_mu, rbe, tolerance_percent, *found)
 
 
 def _beyond(difference_percent: Array, limit: float) -> Array:

@@ -57,11 +57,8 @@ class Study:
             f"{SMALL_CM} to {LARGE_CM} cm": (size > SMALL_CM) & (size <= LARGE_CM),
             f"over {LARGE_CM} cm": size > LARGE_CM,
         }
-        return {
-            label: {name: trial[rows].accuracy for name, trial in self.trials.items()}
-            for label, rows in classes.items()
-            if rows.any()
-        }
+        tested = {label: rows for label, rows in classes.items() if rows.any()}
+        return {label: {name: t[rows].accuracy for name, t in self.trials.items()} for label, rows in tested.items()}
 
     @property
     def comparisons(self) -> list[PairedTest]:

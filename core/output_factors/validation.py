@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Self
 
 import numpy as np
-from attrs import frozen
+from attrs import astuple, frozen
 
 from steadybeam.core.contracts.output_factors import FEWEST_TO_FIT, FactorPredictor
 from steadybeam.core.errors import require
@@ -41,9 +41,7 @@ class Trial:
 
     @classmethod
     def joined(cls, trials: Sequence[Self]) -> Self:
-        return cls(
-            *map(np.concatenate, zip(*((t.settings, t.measured, t.predicted, t.covered) for t in trials), strict=True))
-        )
+        return cls(*map(np.concatenate, zip(*map(astuple, trials), strict=True)))
 
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.settings[index], self.measured[index], self.predicted[index], self.covered[index])

@@ -40,10 +40,8 @@ def registered(case: Case, others: Sequence[Case], config: Config) -> list[Image
 
 def _registered(case: Case, other: Case, name: str, config: Config) -> Image:
     ct = case.ct.grid
-    require(
-        other.position in ("", case.position),
-        f"The {name} is in position {other.position}, and the CT in {case.position}.",
-    )
+    same = other.position in ("", case.position)
+    require(same, f"The {name} is in position {other.position}, and the CT in {case.position}.")
     matrix, placed = _placement(case, other)
     named = {role: names for role, names in config.rois.items() if role == BODY}
     body = body_of(case.ct, roles.assign(case.rois, named, config.naming, ask=False).get(BODY, []))[0].coverage
@@ -58,16 +56,13 @@ def _registered(case: Case, other: Case, name: str, config: Config) -> Image:
     box = common(ct, body.grid.covering(body.grid.bounds_mm + np.array([[-15], [15]]))) or ct
     moved = deformation(case.ct, hu, box)
     match = _match(case.ct, hu, body, moved)
+    failed, folded = f"The registration of the {name} failed:", match["folded_percent"]
     cure = "Check that it is of this patient and region, in the same position."
     require(
         match["similarity"] >= LEAST_SIMILARITY,
-        f"The registration of the {name} failed: the similarity of the CTs is {match['similarity']:.2f}, below "
-        f"{LEAST_SIMILARITY}. {cure}",
+        f"{failed} the similarity of the CTs is {match['similarity']:.2f}, below {LEAST_SIMILARITY}. {cure}",
     )
-    require(
-        match["folded_percent"] <= 100 * MOST_FOLDED,
-        f"The registration of the {name} failed: it folds {match['folded_percent']:.1f} % of the body. {cure}",
-    )
+    require(folded <= 100 * MOST_FOLDED, f"{failed} it folds {folded:.1f} % of the body. {cure}")
     drawn, back = {roi.name.casefold(): roi for roi in own if roi.coverage}, by_field(inverse(moved))
     rois = [
         evolve(roi, coverage=drawn[roi.name.casefold()].coverage, whole=None)

@@ -55,11 +55,8 @@ def medium_of(
     grid = around(ct.grid, [part for part in parts if part])
     hu, inside = together(lambda: ct.within(grid, -1000).values, lambda: body.within(grid).values)
     seen = Volume(grid, np.empty_like(hu))
-    list(
-        parallel_map(
-            lambda x: np.copyto(seen.values[x : x + 8], calibration.ratio(hu[x : x + 8])), range(0, len(hu), 8)
-        )
-    )
+    strips = (slice(x, x + 8) for x in range(0, len(hu), 8))  # few doubles at once
+    list(parallel_map(lambda part: np.copyto(seen.values[part], calibration.ratio(hu[part])), strips))
     doubts += _disagreements(seen, materials.unclear, applied)
 
     def wearing(group: Collection[Roi]) -> Volume:

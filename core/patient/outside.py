@@ -77,7 +77,6 @@ class Couch:
     def parts(self, box: Grid) -> tuple[Array, Array]:
         """For the voxels of a box: what is surely the CT's couch, and what may be."""
         centres = np.expand_dims(box.centres(self.axis), (1 - self.axis, 2))
-        under, over = (
-            (centres > min(ends)) & (centres < max(ends)) for ends in (self.under_mm, self.over_mm or (0, 0))
-        )
+        spans = (self.under_mm, self.over_mm or (0, 0))
+        under, over = ((centres > min(ends)) & (centres < max(ends)) for ends in spans)
         return under & self.found, over | (under & (not self.found))

@@ -55,3 +55,10 @@ def union(lattice: Grid, rois: Sequence[Roi]) -> Roi:
         share = part.within(grid).values
         coverage += share - overlap(share, coverage)
     return Roi(" + ".join(roi.name for roi in rois), Volume(grid, coverage.clip(0, 1)))
+
+
+def irradiated(dose: Volume, share: float, margin_mm: float, *also: Grid) -> Grid:
+    """The part of a dose's grid within a margin of all that gets a share of its maximum, and of some other boxes."""
+    hot = dose.trimmed(share * float(dose.values.max())) or dose
+    corners = np.vstack([box.bounds_mm for box in (hot.grid, *also)])
+    return dose.grid.covering(np.clip([corners.min(0) - margin_mm, corners.max(0) + margin_mm], *dose.grid.bounds_mm))

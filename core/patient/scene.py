@@ -60,9 +60,8 @@ def prepare(
     spacing_mm = None if isinstance(config.grid_mm, str) else config.grid_mm
     bounds_mm = external.coverage.grid.bounds_mm
     grid = grid or case.ct.grid.covering(bounds_mm + room_mm * np.array([[-1, -1, 0], [1, 1, 0]]), spacing_mm)
-    drawn = _on_dose_grid(
-        evolve(case, rois=materials.rois, position=position), regions, external.coverage, config, grid
-    )
+    placed = evolve(case, rois=materials.rois, position=position)
+    drawn = _on_dose_grid(placed, regions, external.coverage, config, grid)
     if needs_target:
         drawn = _with_targets(drawn, regions, config)
         plan = plan or (aimed_beams(drawn, config, machine, calibration) if config.given_beams else None)
@@ -102,9 +101,8 @@ def _on_dose_grid(case: Case, regions: Mapping[str, Roi], external: Volume, conf
     if TARGET in structures:
         structures |= rings(structures[TARGET], structures[BODY], grid)
     absent = [name.casefold() for name in config.derived if all(roi.name != name for roi in case.rois)]
-    return Contoured(
-        case, grid, structures, (*config.naming.keys, *absent), (TARGET,) if TARGET in structures else (), {}
-    )
+    targets = (TARGET,) if TARGET in structures else ()
+    return Contoured(case, grid, structures, (*config.naming.keys, *absent), targets, {})
 
 
 def _with_targets(scene: Contoured, regions: Mapping[str, Roi], config: Config) -> Contoured:

@@ -22,9 +22,8 @@ def by_matrix(matrix: Array) -> Source:
 def by_field(moved_mm: Sequence[Volume]) -> Source:
     def source(grid: Grid) -> Array:
         centres = np.ix_(*(grid.centres(axis).astype(np.float32) for axis in range(3)))
-        return np.column_stack(
-            [(mm + each.interpolated(grid).values).ravel() for mm, each in zip(centres, moved_mm, strict=True)]
-        )
+        pairs = zip(centres, moved_mm, strict=True)
+        return np.column_stack([(mm + each.interpolated(grid).values).ravel() for mm, each in pairs])
 
     return source
 
@@ -42,9 +41,8 @@ def inverse(moved_mm: Sequence[Volume]) -> tuple[Volume, ...]:
 def warped(volume: Volume, grid: Grid, source: Source) -> Volume:
     """A volume on a grid, each voxel with the value at its source; beyond the volume, that at its edge."""
     values, step = np.ascontiguousarray(volume.values, np.float32), max(CHUNK * grid.shape[0] // grid.size, 1)
-    parts = [
-        grid.part((x, 0, 0), (min(x + step, grid.shape[0]), *grid.shape[1:])) for x in range(0, grid.shape[0], step)
-    ]
+    starts = range(0, grid.shape[0], step)
+    parts = [grid.part((x, 0, 0), (min(x + step, grid.shape[0]), *grid.shape[1:])) for x in starts]
     found = parallel_map(lambda part: trilinear(values, volume.grid.index(source(part))).reshape(part.shape), parts)
     return Volume(grid, np.concatenate(list(found)))
 

@@ -127,9 +127,8 @@ class Optimiser:
                 found.append(channels)
                 self.progress(f"Correction {stream - Stream.CORRECT}", len(found), len(distinct))
         own = self.problem.doses(self.mu).reshape(-1, len(first), len(voxels))
-        difference = (
-            np.swapaxes(found, 0, 1)[: len(own)] * np.float32(100 / self.config.prescription.dose_gy) - own[:, distinct]
-        )
+        per_gy = np.float32(100 / self.config.prescription.dose_gy)
+        difference = np.swapaxes(found, 0, 1)[: len(own)] * per_gy - own[:, distinct]
         self.correction = difference[:, np.searchsorted(distinct, first)].reshape(-1, len(voxels))
 
     def _run(self, iterations: int, allowed: float) -> Array:
@@ -196,9 +195,8 @@ class Optimiser:
     def _finished(self, stream: int) -> Plan:
         """Scaled to the prescription by the verifying engine's dose, and rounded to what the machine delivers."""
         spots, prescription = self.problem.request.plan, self.config.prescription
-        (dose,) = self.calculator.doses(
-            spots.with_weights(self.mu), stream=stream, percent=self.config.accuracy.correction_percent
-        )
+        percent = self.config.accuracy.correction_percent
+        (dose,) = self.calculator.doses(spots.with_weights(self.mu), stream=stream, percent=percent)
 
         def level_gy(gy: Array) -> float:
             return statistic(dvh(gy, self.calculator.scene.target), prescription.normalise, prescription.dose_gy)

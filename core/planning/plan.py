@@ -11,13 +11,7 @@ from steadybeam.core.contracts.config import check_solver
 from steadybeam.core.errors import require
 from steadybeam.core.evaluation.dvh import dvh, statistic
 from steadybeam.core.evaluation.job import Job
-from steadybeam.core.evaluation.notes import (
-    about_amendments,
-    about_coverage,
-    about_evaluation,
-    about_inputs,
-    about_solver,
-)
+from steadybeam.core.evaluation.notes import about_amendments, about_coverage, about_evaluation, about_inputs
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.evaluation.plan_checks import check_plan
 from steadybeam.core.patient.levels import check_fractions
@@ -32,7 +26,7 @@ from steadybeam.core.values.case import Case
 from steadybeam.core.values.dose import Dose, DoseRequest
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.plan import Plan
-from steadybeam.core.values.results import Prediction
+from steadybeam.core.values.results import Prediction, Status
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import Scene
 
@@ -79,7 +73,8 @@ def plan_case(
     plan, evaluation = optimiser.evaluated(job.verifier(scene))
 
     runs, amended = tuple(optimiser.runs), amendments(scene, plan, machine)
-    notes = [*about_evaluation(evaluation, config.accuracy, optimiser.limited), *about_solver(runs)]
+    notes = about_evaluation(evaluation, config.accuracy, optimiser.limited)
+    notes += [f"The solver {runs[-1].status.value}."] * (runs[-1].status in (Status.STALLED, Status.INFEASIBLE))
     notes += about_coverage(scene, evaluation, config.prescription.dose_gy)
     notes += [*about_inputs(scene, machine, config.goals), *crossed, *about_amendments(amended)]
     notes += prediction.notes if prediction else ()
@@ -130,9 +125,8 @@ def optimiser_for(
     with torch_threads(1), job.device.in_force():
         problem = PlanningProblem.of(scene, request, job.config, job.registry, prediction, background)
     solver, mu = job.create("solver", job.config.solver), problem.start_mu if start_mu is None else start_mu
-    return Optimiser(
-        problem, solver, job.calculator(scene), mu, background, job.progress, job.checkpoint, start_mu is not None
-    )
+    calculator, warm = job.calculator(scene), start_mu is not None
+    return Optimiser(problem, solver, calculator, mu, background, job.progress, job.checkpoint, warm)
 
 
 def unverified_plan(job: Job, scene: Scene) -> Plan:

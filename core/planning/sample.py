@@ -66,9 +66,8 @@ class Sample:
             wanted[s.voxels] = True
         for label in sorted(set(held) - {BODY}):
             chance[structures[label].voxels] = np.minimum(HELD * chance[structures[label].voxels], 1)
-        x, y, z = np.ix_(
-            *((np.arange(n) * step % 1).astype(np.float32) for n, step in zip(grid.shape, LATTICE, strict=True))
-        )
+        axes = zip(grid.shape, LATTICE, strict=True)
+        x, y, z = np.ix_(*((np.arange(n) * step % 1).astype(np.float32) for n, step in axes))
         dither = (x + y + z).ravel()
         chosen = np.flatnonzero(wanted & (dither - np.floor(dither) < chance))
         regions, beyond = {}, distance_mm[chosen] > 0
@@ -76,7 +75,6 @@ class Sample:
             own = np.searchsorted(s.voxels, chosen).clip(0, len(s.voxels) - 1)
             columns = np.flatnonzero(s.voxels[own] == chosen)
             weight = s.coverage[own[columns]] / chance[chosen[columns]]
-            regions[label, ""] = Region(
-                columns, (weight / weight.sum()).astype(np.float32), s.volume_cc, beyond[columns]
-            )
+            shares = (weight / weight.sum()).astype(np.float32)
+            regions[label, ""] = Region(columns, shares, s.volume_cc, beyond[columns])
         return cls(chosen, regions)

@@ -49,9 +49,8 @@ class Aim:
             xyw_mm = frame.project(points_mm)
             depths = DepthMap.trace(scene.spr, frame, xyw_mm[:, :2], margin_mm=20)
             seen.append(np.column_stack([xyw_mm[:, :2], depths.at(xyw_mm)]))
-            skin_w_mm = min(
-                skin_w_mm, depths.depth_mm.grid.centres(2)[(depths.depth_mm.values > 1).any((0, 1)).argmax()]
-            )
+            entry = (depths.depth_mm.values > 1).any((0, 1)).argmax()
+            skin_w_mm = min(skin_w_mm, depths.depth_mm.grid.centres(2)[entry])
         target_mm = np.concatenate(seen)[treated]
         return cls(beam, frame, treated, target_mm, np.outer((1 - error, 1 + error), target_mm[:, 2]), float(skin_w_mm))
 

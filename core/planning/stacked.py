@@ -48,9 +48,8 @@ def operator_for(
         rows = slice(start, start := start + len(asked.scenarios))
         parts.append((operator_of(engine, asked, sample.voxels), rows, slice(None)))
         if with_let:
-            columns = np.unique(
-                np.concatenate([r.columns for (key, _), r in sample.regions.items() if key in with_let])
-            )
+            wanted = [r.columns for (key, _), r in sample.regions.items() if key in with_let]
+            columns = np.unique(np.concatenate(wanted))
             below = slice(count + rows.start, count + rows.stop)
             parts.append((engine.let_operator(asked, sample.voxels[columns]), below, columns))
     return Stacked(parts, (count * (1 + bool(with_let)), len(sample.voxels))) if parts[1:] else parts[0][0]

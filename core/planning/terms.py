@@ -159,9 +159,8 @@ class Limit:
     def levels(self, dose: Array) -> Array:
         rows = dose[: self.rows]
         if self.power != 1:
-            return np.asarray(
-                100 * (np.maximum(rows / 100, FAINT, dtype=float) ** self.power @ self.weight) ** (1 / self.power)
-            )
+            powers = np.maximum(rows / 100, FAINT, dtype=float) ** self.power
+            return np.asarray(100 * (powers @ self.weight) ** (1 / self.power))
         return rows @ self.weight if self.share is None else smooth.levels(rows, self.weight, self.share, WIDTH_PERCENT)
 
     def add_gradient(self, total: Array, dose: Array, levels: Array, factors: Array) -> None:

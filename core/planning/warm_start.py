@@ -21,9 +21,8 @@ def beams_of(earlier: Plan, case: Case, configured: Sequence[BeamSettings]) -> t
 
     def kept(beam: Beam) -> BeamSettings:
         plain = BeamSettings(gantry_deg=beam.gantry_deg, couch_deg=beam.couch_deg)
-        return evolve(
-            own.get((beam.gantry_deg, beam.couch_deg), plain), isocentre_mm=beam.isocentre_mm if same else None
-        )
+        centre_mm = beam.isocentre_mm if same else None
+        return evolve(own.get((beam.gantry_deg, beam.couch_deg), plain), isocentre_mm=centre_mm)
 
     return tuple(map(kept, earlier.beams))
 

@@ -34,9 +34,7 @@ class Grid:
     shape: tuple[int, int, int] = field(converter=_counts)
 
     def __attrs_post_init__(self) -> None:
-        usable = (
-            min(self.spacing_mm) > 0 and min(self.shape) > 0 and math.isfinite(sum(self.origin_mm + self.spacing_mm))
-        )
+        usable = min(*self.spacing_mm, *self.shape) > 0 and math.isfinite(sum(self.origin_mm + self.spacing_mm))
         require(usable, f"A grid needs a finite origin, and positive spacings and sizes, not {self}.")
         check_size("voxels", self.size)
 

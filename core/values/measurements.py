@@ -61,9 +61,8 @@ class SpotSizes:
     def __attrs_post_init__(self) -> None:
         planes, sigma, what = self.upstream_mm, self.sigma_mm, f"The spot at {self.energy_mev:g} MeV"
         shapes = [(*planes.shape, 2, 2)] + [(*planes.shape, 1, 2)] * (self.halo_weight == 0)
-        require(
-            planes.ndim == 1 and planes.size and sigma.shape in shapes, f"{what} needs sigmas [plane, gaussian, axis]."
-        )
+        usable = planes.ndim == 1 and planes.size and sigma.shape in shapes
+        require(usable, f"{what} needs sigmas [plane, gaussian, axis].")
         require((np.abs(planes) <= 3000).all(), f"{what} has a plane more than 3 m from the isocentre. Check the unit.")
         require(((sigma >= 0.5) & (sigma <= 200)).all(), f"{what} needs sigmas from 0.5 to 200 mm. Check the unit.")
         require(0 <= self.halo_weight <= 0.5, f"{what} has a halo weight of {self.halo_weight:g}. Give 0 to 0.5.")

@@ -163,9 +163,7 @@ class PatientFields:
 
 def monitor_units(dose_gy: Array, output_factor: Array, gy_per_mu: float, rbe: float) -> Array:
     """The MU for an RBE-weighted dose. `gy_per_mu` is the reference field's physical dose."""
-    require(
-        1e-5 <= gy_per_mu <= 0.2,
-        f"{gy_per_mu:g} is no believable reference dose per MU. Give it in Gy: 1 cGy per MU is 0.01.",
-    )
+    likely = 1e-5 <= gy_per_mu <= 0.2
+    require(likely, f"{gy_per_mu:g} is no believable reference dose per MU. Give it in Gy: 1 cGy per MU is 0.01.")
     require(1 <= rbe <= 2, f"An RBE of {rbe:g} is not between 1 and 2. Give 1.1, or 1 for physical doses.")
     return np.asarray(dose_gy / (rbe * output_factor * gy_per_mu))

@@ -56,13 +56,6 @@ class ScenarioDoses:
         return np.where(((points_mm >= low) & (points_mm <= high)).all(1), values, np.float32(np.nan))
 
 
-def irradiated(dose: Volume, share: float, margin_mm: float, *also: Grid) -> Grid:
-    """The part of a dose's grid within a margin of all that gets a share of its maximum, and of some other boxes."""
-    hot = dose.trimmed(share * float(dose.values.max())) or dose
-    corners = np.vstack([box.bounds_mm for box in (hot.grid, *also)])
-    return dose.grid.covering(np.clip([corners.min(0) - margin_mm, corners.max(0) + margin_mm], *dose.grid.bounds_mm))
-
-
 def coarsened(box: Grid, scenarios: int) -> Grid:
     """The grid on which so many scenarios' doses are kept: the box itself, or larger voxels if it has too many."""
     coarser = (box.size * scenarios / KEPT_VOXELS) ** (1 / 3)

@@ -69,10 +69,8 @@ class ScenarioSettings:
 
     def __attrs_post_init__(self) -> None:
         require(np.abs(self.rotation_deg).max() <= 10, "scenarios.rotation_deg is at most 10 degrees.")
-        require(
-            self.per_image >= 0 and not any(s.image for s in self.list),
-            "Give per_image from 0, and no image in a list.",
-        )
+        require(self.per_image >= 0, "scenarios.per_image is 0 or more.")
+        require(not any(s.image for s in self.list), "A listed scenario names no image: each is crossed with all.")
         require(self.count in (21, 28, 45), f"scenarios.count is 21, 28 or 45, not {self.count}. Or give a list.")
         check_size("scenarios", len(self.list))
 

@@ -80,9 +80,7 @@ class ExponentialProcess(_Process):
     """Output factors: the published Gaussian process, with a constant mean and an exponential kernel."""
 
     module = "gp"
-    logarithms: bool = option(
-        True, "Work on the logarithms of the settings and the output factor, not on their values."
-    )
+    logarithms: bool = option(True, "Work on the logarithms of the settings and the output factor.")
 
 
 @frozen(kw_only=True)
@@ -128,13 +126,8 @@ class Clinic:
 
 @hookimpl
 def steadybeam_predictors() -> Factories:
-    return {
-        "gp-physics": PhysicsProcess,
-        "gp": ExponentialProcess,
-        "shallow-net": ShallowNet,
-        "empirical": Empirical,
-        "kooy": Kooy,
-    }
+    published = {"gp": ExponentialProcess, "shallow-net": ShallowNet, "empirical": Empirical, "kooy": Kooy}
+    return {"gp-physics": PhysicsProcess, **published}
 
 
 @hookimpl

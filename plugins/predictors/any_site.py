@@ -19,9 +19,8 @@ from steadybeam.core.prediction.scores import region
 from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import BODY, FAR_MM, TARGET
-from steadybeam.plugins.predictors.beam_view import rays
+from steadybeam.plugins.predictors.beam_view import rays, sketch
 from steadybeam.plugins.predictors.channels import PERCENT_PER_UNIT, looker, tensor
-from steadybeam.plugins.predictors.spread_peak import sketch
 from steadybeam.plugins.predictors.unet import CHANNELS
 
 ORGAN_CHANNELS = 16  # as many again are for the targets, the tissue and the beams

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from steadybeam.core.values.anatomy import VOXEL_MM, Anatomy, NominalDose
 from steadybeam.core.values.scenarios import NOMINAL, Scenario
 from steadybeam.core.values.scene import TARGET
-from steadybeam.plugins.predictors.beam_view import BeamView
+from steadybeam.plugins.predictors.beam_view import BeamView, sketch
 from steadybeam.plugins.predictors.recipe import ORGANS
-from steadybeam.plugins.predictors.spread_peak import sketch
 from steadybeam.plugins.predictors.unet import CHANNELS
 
 Inputs = tuple[list[Tensor], Tensor]  # channels of about unit size, and a dose in per cent

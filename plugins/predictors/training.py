@@ -171,9 +171,8 @@ class Run:
         _average(*(buffer for buffer in self.network.buffers() if buffer.is_floating_point()))
         self.network.eval()
         with torch.no_grad():
-            held_out = sum(
-                self._loss(self.network, validation, n, None).item() for n in range(rank, len(validation), processes)
-            )
+            mine = range(rank, len(validation), processes)
+            held_out = sum(self._loss(self.network, validation, n, None).item() for n in mine)
         both = self.network.head.new_tensor([training_loss, held_out * processes / max(len(validation), 1)])
         _average(both)
         require(both.isfinite().all(), "The loss is no longer finite. Lower learning_rate, or check the loss terms.")

@@ -65,9 +65,8 @@ class UNet(nn.Module):
                 layers += [nn.BatchNorm3d(after, momentum=0.03)] if batch_norm else []
             return nn.Sequential(*layers)
 
-        self.down = nn.ModuleList(
-            [block(coarse_from or CHANNELS, widths[0]), *(block(a, b, b) for a, b in pairwise(widths))]
-        )
+        first = block(coarse_from or CHANNELS, widths[0])
+        self.down = nn.ModuleList([first, *(block(a, b, b) for a, b in pairwise(widths))])
         self.up = nn.ModuleList(_Doubling(b, a) for a, b in pairwise(widths))
         self.merge = nn.ModuleList(block(width, width) for width in widths[:-1])
         self.fine = nn.ModuleList([_Doubling(widths[0], FINE), nn.Linear(coarse_from, FINE)] if coarse_from else [])
@@ -84,9 +83,8 @@ class UNet(nn.Module):
         for skip, up, merge in reversed(list(zip(skips, self.up, self.merge, strict=False))):
             x = merge(up(x)[..., : skip.shape[2], : skip.shape[3], : skip.shape[4]] + skip)
         if self.fine and not torch.is_grad_enabled():  # a few planes at a time stay in the cache
-            return torch.cat(
-                [self._last(*pair) for pair in zip(torch.split(x, 2, 2), torch.split(given, 4, 2), strict=True)], 1
-            )
+            slabs = zip(torch.split(x, 2, 2), torch.split(given, 4, 2), strict=True)
+            return torch.cat([self._last(*pair) for pair in slabs], 1)
         return self._last(x, given)
 
     def _last(self, x: Tensor, given: Tensor) -> Tensor:

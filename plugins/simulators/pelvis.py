@@ -20,9 +20,8 @@ def simulate(seed: int, voxel_mm: float, prostate_cc: float | None, vesicles: bo
     rough = shapes.noise(random, 15)
 
     drawn_cc, drawn_vesicles = 14 * (160 / 14) ** random.beta(1.5, 1.5), random.random() < 0.4
-    organs, contents = _organs(
-        shapes, random, rough, prostate_cc or drawn_cc, drawn_vesicles if vesicles is None else vesicles
-    )
+    with_vesicles = drawn_vesicles if vesicles is None else vesicles
+    organs, contents = _organs(shapes, random, rough, prostate_cc or drawn_cc, with_vesicles)
     femurs, pelvis = _bones(shapes, random, rough, hip_mm=random.uniform(78, 92) + 10 * build)
     bones = np.minimum(pelvis, np.minimum(*femurs.values()))
     body = np.minimum(_trunk(shapes, random, centre, half) + 1.5 * rough, bones - 8)  # thin hips bulge

@@ -79,9 +79,8 @@ def solve(problem: Problem, iterations: int, warm: Solution | None, memory: int)
     groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
     callbacks = Callbacks(problem, groups, coo_array(linear.matrix if linear else (0, size)))
     limits = np.append(np.zeros(len(groups)), linear.limit if linear else [])
-    program = cyipopt.Problem(
-        size, len(limits), callbacks, problem.lower, problem.upper, np.full_like(limits, -np.inf), limits
-    )
+    unbounded = np.full_like(limits, -np.inf)
+    program = cyipopt.Problem(size, len(limits), callbacks, problem.lower, problem.upper, unbounded, limits)
     options = {
         "print_level": 0,
         "sb": "yes",

@@ -23,9 +23,8 @@ def protocol(subject: Subject) -> None:
     given = _sample()
     values = subject.component(*given)
     expect(isinstance(values, Tensor) and values.shape == (3,), "It does not give a tensor of one value a scenario.")
-    expect(
-        values.isfinite().all() and values.min() >= 0, f"It gave {values.tolist()}, but none may be NaN or negative."
-    )
+    usable = values.isfinite().all() and values.min() >= 0
+    expect(usable, f"It gave {values.tolist()}, but none may be NaN or negative.")
     expect(values.max() > values.min(), "It gives the same value for a dose that is too hot, too cold, or near.")
     expect(all(map(torch.equal, given, _sample())), "It changed its arguments.")
 

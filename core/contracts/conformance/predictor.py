@@ -91,9 +91,8 @@ def scenario_signs(subject: Subject) -> None:
     """When the patient shifts, the dose in them does not move the same way."""
     given, _ = _example(subject)
     applies(isinstance(given, NominalDose), "It does not predict scenarios.")
-    nominal_mm, *centres_mm = (
-        np.average(POINTS_MM, (0, 1, 2), dose.clip(1e-6)) for dose in (given.percent, *_as_used(subject))
-    )
+    doses = (given.percent, *_as_used(subject))
+    nominal_mm, *centres_mm = (np.average(POINTS_MM, (0, 1, 2), dose.clip(1e-6)) for dose in doses)
     for scenario, centre_mm in zip(SCENARIOS[:2], centres_mm, strict=False):
         along_mm = (centre_mm - nominal_mm) @ scenario.shift_mm / np.linalg.norm(scenario.shift_mm)
         expect(along_mm < 1, f"With the patient at {scenario.label}, the dose in them moves {along_mm:.1f} mm along.")

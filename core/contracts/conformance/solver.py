@@ -32,9 +32,8 @@ def _valley() -> Problem:
     """Rosenbrock's, with its lowest point at all ones. No method gets there in two steps."""
 
     def evaluate(x: Array) -> Point:
-        return Point(
-            float(scipy.optimize.rosen(x)) / 100, np.zeros(0), lambda a, _: a * scipy.optimize.rosen_der(x) / 100
-        )
+        value = float(scipy.optimize.rosen(x)) / 100
+        return Point(value, np.zeros(0), lambda a, _: a * scipy.optimize.rosen_der(x) / 100)
 
     return evolve(_nearest(), evaluate=evaluate, start=np.array([3.0, 0.2, 2, 0.5]))
 

@@ -52,9 +52,8 @@ def place(
         return roi, notes
     axis = flat_axis(drawing.contours, stack.axes[0])
     if axis is None or drawing.frame_of_reference not in ("", frame_of_reference):
-        fault = f"ROI '{roi.name}' is drawn " + (
-            "on tilted planes" if axis is None else "in another frame of reference"
-        )
+        how = "on tilted planes" if axis is None else "in another frame of reference"
+        fault = f"ROI '{roi.name}' is drawn " + (how)
         matter = roi.kind in _MATTER or roi.spr is not None or roi.density_g_cc is not None
         require(not matter, f"{fault}. Copy it to the planning CT in your planning system, and export again.")
         return roi, [*notes, f"{fault}, and was left empty."]

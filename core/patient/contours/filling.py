@@ -115,9 +115,8 @@ def trace(coverage: Volume) -> Iterator[tuple[int, Array]]:
     x, y = grid.centres(0), grid.centres(1)
     whole = not ((coverage.values > 1e-3) & (coverage.values < 1 - 1e-3)).any()
     if whole:
-        x, y = (
-            (grid.centres(a)[:, None] + np.array([-0.499999, 0.499999]) * grid.spacing_mm[a]).ravel() for a in (0, 1)
-        )
+        faces = np.array([-0.499999, 0.499999])
+        x, y = ((grid.centres(a)[:, None] + faces * grid.spacing_mm[a]).ravel() for a in (0, 1))
     level = 0.4999 * float(coverage.values.max())
     for index, z in enumerate(grid.centres(2)):
         image = np.pad(coverage.values[:, :, index].T, 1)

@@ -7,18 +7,9 @@ from steadybeam.core.compute import step
 from steadybeam.core.physics import water
 from steadybeam.core.values.grid import Array
 from steadybeam.plugins.engines import nuclear
+from steadybeam.plugins.engines.mc_lite import block as blocks
 from steadybeam.plugins.engines.mc_lite import secondaries
-from steadybeam.plugins.engines.mc_lite.block import (
-    Block,
-    World,
-    listed,
-    listed_lane,
-    locate,
-    padded,
-    read_medium,
-    score,
-    uniform,
-)
+from steadybeam.plugins.engines.mc_lite.block import Block, World, padded, uniform
 from steadybeam.plugins.engines.mc_lite.tables import energy_at, importance, polynomial
 
 F = np.float32
@@ -35,14 +26,14 @@ def transport(world: World, block: Block, pool: Block, kicks: Array, random: Gen
     """Moves a block through every slab. `kicks[slab]` turns a scattering angle into changes of the two slopes."""
     for slab in range(world.stack.slabs):
         for lane in range(padded(block)):
-            locate(world.stack, block, lane, F(slab))
-        read_medium(world.stack, block)
+            blocks.locate(world.stack, block, lane, F(slab))
+        blocks.read_medium(world.stack, block)
         alive = _slow_down(world, block)
         _lose(world, block, F(1) / secondary_weight)
         _scatter(world, block, kicks[slab, 0], kicks[slab, 1])
-        score(world, block)
-        for number in range(listed(block, block.pending, F(1))):
-            lane = listed_lane(block, number)
+        blocks.score(world, block)
+        for number in range(blocks.listed(block, block.pending, F(1))):
+            lane = blocks.listed_lane(block, number)
             while block.pending[lane] >= 1:
                 block.pending[lane] -= 1
                 _spawn(world, block, pool, lane, slab, random, secondary_weight)

@@ -118,9 +118,8 @@ def _run(
         random = np.random.default_rng([request.seed, *key, *task])
         tally, blocks, count = np.zeros((voxels, channels[task[0]]), np.float32), empty_blocks(), 0
         for source, sheets, share in chunks[task[1]]:
-            world = World(
-                source.slabs.stack, np.float32(SPR_UNIT * scenario.density), physics, tally.ravel(), tally.shape[1] == 2
-            )
+            spr_per_unit = np.float32(SPR_UNIT * scenario.density)
+            world = World(source.slabs.stack, spr_per_unit, physics, tally.ravel(), tally.shape[1] == 2)
             drawn = source.sheets(sheets, share, least_weight, scenario.shift_mm, random)
             count += launch(world, blocks, source.fluence, source.nozzle_for(scenario.shift_mm), drawn, random)
         return tally, count
@@ -158,8 +157,6 @@ def _dose(request: DoseRequest, halves: Array, percent: float, protons: int) -> 
     first, *let = halves[0].T.reshape(-1, *request.grid.shape)
     second = halves[1, :, 0].reshape(first.shape)
     per_mev = np.float32(GY_PER_MEV_MM3 / 2 / (1000 * request.grid.voxel_cc))
-    let_kev_um = np.divide(let[0], first, out=np.zeros_like(first), where=first > 0) if let else None
+    mean_let = np.divide(let[0], first, out=np.zeros_like(first), where=first > 0) if let else None
     gy, noise_gy = np.maximum(first + second, 0) * per_mev, (first - second) * per_mev
-    return Dose(
-        request.grid, gy, uncertainty_percent=percent, protons=protons, let_kev_um=let_kev_um, noise_gy=noise_gy
-    )
+    return Dose(request.grid, gy, uncertainty_percent=percent, protons=protons, let_kev_um=mean_let, noise_gy=noise_gy)

@@ -140,10 +140,8 @@ def _pitch_mm(slabs: Slabs, blur_mm: float) -> Array:
 def _bounds_mm(fluence: Fluence, nozzle: Nozzle, z_mm: float) -> Array:
     size_mm = fluence.pitch_mm * (np.array(fluence.per_mm2.shape) - 1)
     xy_mm = fluence.corner_mm + size_mm * list(product((0, 1), repeat=2))
-    start, heading = (
-        nozzle.isocentre_mm + xy_mm @ nozzle.axes[:2],
-        xy_mm / nozzle.sad_mm @ nozzle.axes[:2] + nozzle.axes[2],
-    )
+    start = nozzle.isocentre_mm + xy_mm @ nozzle.axes[:2]
+    heading = xy_mm / nozzle.sad_mm @ nozzle.axes[:2] + nozzle.axes[2]
     corners = (start + heading * (z_mm - start[:, 2:]) / heading[:, 2:])[:, :2]
     return np.array([corners.min(0), corners.max(0)])
 

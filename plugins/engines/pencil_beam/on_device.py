@@ -33,20 +33,15 @@ class OnDevice:
 
     def forward(self, weights: Array) -> Array:
         def calculate() -> Array:
-            return (
-                self._doses([self._sent(water.splat @ weights[spots]) for water, _, spots in self.cpu.beams])
-                .cpu()
-                .numpy()
-            )
+            protons = [self._sent(water.splat @ weights[spots]) for water, _, spots in self.cpu.beams]
+            return self._doses(protons).cpu().numpy()
 
         return self._either(calculate, partial(self.cpu.forward, weights))
 
     def adjoint(self, doses: Array) -> Array:
         def calculate() -> Array:
-            pulls = zip(
-                torch.autograd.grad(*self._graph, self._sent(doses), retain_graph=True), self.cpu.beams, strict=True
-            )
-            return np.concatenate([pull.cpu().numpy() @ water.splat for pull, (water, _, _) in pulls])
+            pulls = torch.autograd.grad(*self._graph, self._sent(doses), retain_graph=True)
+            return np.concatenate([each.cpu().numpy() @ self.cpu.beams[n][0].splat for n, each in enumerate(pulls)])
 
         return self._either(calculate, partial(self.cpu.adjoint, doses))
 
@@ -62,9 +57,8 @@ class OnDevice:
         logging.getLogger("steadybeam").warning("Optimising on the CPU. %s", why)
 
     def _sent(self, values: Array) -> Tensor:
-        return torch.tensor(
-            values, dtype=torch.float32 if values.dtype.kind == "f" else torch.int64, device=self.device
-        )
+        kind = torch.float32 if values.dtype.kind == "f" else torch.int64
+        return torch.tensor(values, dtype=kind, device=self.device)
 
     @cached_property
     def _beams(self) -> list[Any]:
@@ -94,10 +88,9 @@ class OnDevice:
 
 
 def _places(points: SamplePoints, shape: Sequence[int]) -> tuple[Array, Array, Array]:
-    """`[scenario, voxel, axis]` from -1 to 1 across the dose in water, the factor on what is read there, and the voxels."""
+    """`[scenario, voxel, axis]` from -1 to 1 across the dose in water, the gain there, and the voxels."""
     shift, density = points.of_scenario.T
-    at = np.dstack(
-        [*(points.at[:2, None] + points.shifts[shift].T[..., None]), np.outer(points.densities[density], points.at[2])]
-    )
+    depth = np.outer(points.densities[density], points.at[2])
+    at = np.dstack([*(points.at[:2, None] + points.shifts[shift].T[..., None]), depth])
     share = at / np.subtract(shape, 1, dtype=np.float32)
     return 2 * share - 1, np.outer(points.scale, points.gain) * ((share >= 0) & (share < 1)).all(-1), points.voxels

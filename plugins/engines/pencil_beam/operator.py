@@ -62,11 +62,9 @@ class Field:
         across = (moved_mm[:, :2] / self.water.grid.spacing_mm[:2]).round(4) + 0.0
         shifts, shift = np.unique(across, axis=0, return_inverse=True)
         densities, density = np.unique([scenario.density for scenario in scenarios], return_inverse=True)
-        scale = 1 / self.frame.magnification(moved_mm[:, 2]).prod(-1)
+        scale = 1 / self.frame.magnification(moved_mm[:, 2]).prod(-1).astype(F)
         of_scenario = np.column_stack([shift, density])
-        return SamplePoints(
-            self.voxels, self.at, self.gain, shifts.astype(F), densities.astype(F), of_scenario, scale.astype(F)
-        )
+        return SamplePoints(self.voxels, self.at, self.gain, shifts.astype(F), densities.astype(F), of_scenario, scale)
 
 
 @frozen(eq=False)
@@ -91,9 +89,8 @@ class Operator:
 
         beams = [beam for beam in request.plan.beams if beam.spots]
         each = zip(parallel_map(traced, beams), slices(beam.spots for beam in beams), strict=True)
-        return cls(
-            [(*found, spots) for found, spots in each], slices(len(own.scenarios) for own in images), len(voxels)
-        )
+        rows = slices(len(own.scenarios) for own in images)
+        return cls([(*found, spots) for found, spots in each], rows, len(voxels))
 
     def forward(self, weights: Array) -> Array:
         def seen(beam: tuple[WaterDose, list[SamplePoints], slice]) -> list[tuple[Array, SamplePoints, slice]]:

@@ -11,11 +11,10 @@ from steadybeam.core.contracts.registry import Registry
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.plugins.predictors import ScenarioUNet
 from steadybeam.plugins.predictors.augment import rotated
-from steadybeam.plugins.predictors.beam_view import BeamView
+from steadybeam.plugins.predictors.beam_view import BeamView, sketch
 from steadybeam.plugins.predictors.channels import reader
 from steadybeam.plugins.predictors.loss import Loss
 from steadybeam.plugins.predictors.muon import _orthogonal
-from steadybeam.plugins.predictors.spread_peak import sketch
 from steadybeam.plugins.predictors.unet import CHANNELS, UNet, _Doubling
 
 

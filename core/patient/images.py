@@ -111,8 +111,8 @@ def rotated(scene: Scene, rotation_deg: float | Vector) -> Iterator[Image]:
     case, coarse, centre_mm = scene.case, scene.case.ct.grid.respaced(10), _centre_mm(scene)
     for (axis, degrees), sign in product(enumerate(np.broadcast_to(rotation_deg, 3)), (1, -1)):
         if degrees:
-            matrix = np.eye(4)
-            matrix[:3, :3] = scipy.spatial.transform.Rotation.from_euler("xyz"[axis], sign * degrees, True).as_matrix()
+            matrix, i, j, angle = np.eye(4), (axis + 1) % 3, (axis + 2) % 3, np.radians(sign * degrees)
+            matrix[[i, i, j, j], [i, j, i, j]] = np.cos(angle), -np.sin(angle), np.sin(angle), np.cos(angle)
             matrix[:3, 3] = centre_mm - matrix[:3, :3] @ centre_mm
             onward, back = by_matrix(matrix), by_matrix(np.linalg.inv(matrix))
             rois = [roi if roi.kind == "SUPPORT" else carried(roi, case.ct.grid, back, onward) for roi in case.rois]

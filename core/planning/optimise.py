@@ -78,7 +78,7 @@ class Optimiser:
                 self.correct(Stream.CORRECT + number, every_scenario=last)
             breaches = self._run(iterations, 0 if last else CONFLICT_PERCENT)
             if config.priorities and number == max(len(config.iterations) - 2, 0):
-                for wishes in passes(self._wishes):
+                for wishes in passes(self._wishes, both=not config.mimic):  # a prediction has the trade-offs
                     self._change(wishes=wishes)
                     breaches = self._solve(iterations)
         self.progress("Optimising", 1, 1)

@@ -94,22 +94,22 @@ class Wish:
         return SLACK * self.reached(dose) + SLACK_PERCENT
 
 
-def wishes_for(scene: Scene, sample: Sample, ranked: Sequence[Limit], hard: Sequence[Limit], spare: bool) -> list[Wish]:
-    """The priorities before any pass. To `spare` is to go beyond the limits, last of all beyond the hard ones."""
+def wishes_for(scene: Scene, sample: Sample, ranked: Sequence[Limit], hard: Sequence[Limit]) -> list[Wish]:
+    """The priorities before any pass. Organs are spared beyond their limits, last of all beyond the hard ones."""
     last = max((limit.goal.rank for limit in ranked), default=0)
-    organs = [limit for limit in hard if last and spare and is_organ_limit(scene, limit.label, limit.goal)]
+    organs = [limit for limit in hard if last and is_organ_limit(scene, limit.label, limit.goal)]
     wishes = []
     for limit in (*ranked, *(evolve(each, goal=evolve(each.goal, rank=last)) for each in organs)):
         region, organ = sample.regions[limit.label, limit.image], is_organ_limit(scene, limit.label, limit.goal)
-        outside = region.weight * region.beyond if organ and spare else None
+        outside = region.weight * region.beyond if organ else None
         size = min(region.volume_cc / SMALL_CC, 1) ** 0.7 * (LIMITED if limit.required else 1)
         size /= len(scene.every) if organ else 1
         wishes.append(Wish(limit, outside, size, WAITING if organ else REACHING))
     return _sparing(wishes, min((wish.rank for wish in wishes if wish.outside is not None), default=0))
 
 
-def passes(now: Callable[[], tuple[list[Wish], Doses]]) -> Iterator[list[Wish]]:
-    """The wishes for each further solver run. `now` gives them as they stand after the last, with its doses."""
+def passes(now: Callable[[], tuple[list[Wish], Doses]], both: bool) -> Iterator[list[Wish]]:
+    """The wishes for each run of the first pass, or of `both`. `now` gives them as they stand, with the doses."""
     wishes, dose = now()
     for rank in sorted({wish.rank for wish in wishes} - {0}):
         if any(wish.missed(dose(wish)) for wish in wishes if wish.rank == rank and not wish.limit.required):
@@ -117,11 +117,11 @@ def passes(now: Callable[[], tuple[list[Wish], Doses]]) -> Iterator[list[Wish]]:
             yield [evolve(wish, price=prices.get(wish.rank, wish.price)) for wish in wishes]
             wishes, dose = now()
         wishes = [wish.held(dose(wish)) if wish.rank == rank else wish for wish in wishes]
-    ranks = sorted({wish.rank for wish in wishes if wish.outside is not None})
+    ranks = sorted({wish.rank for wish in wishes if wish.outside is not None and both})
     for done, rank in pairwise(ranks):
         yield _sparing([wish.held(dose(wish), beyond=True) if wish.rank == done else wish for wish in wishes], rank)
         wishes, dose = now()
-    if len(ranks) < 2:
+    if both and len(ranks) < 2:
         yield wishes
 
 

@@ -197,7 +197,7 @@ def _objective(
         terms.append(Term.falling_off(scene, sample, largest_shift_mm(scenarios), config.falloff_weight))
     held = [evolve(limit.tightened(config.margin_percent), required=True) for limit in limits(config.constraints)]
     ranked = [limit.tightened(config.margin_percent) for limit in limits(config.wishes)]
-    wishes = wishes_for(scene, sample, ranked, held, spare=not prediction)
+    wishes = wishes_for(scene, sample, ranked, held)
     if held or wishes or config.linear:  # scaling the plan afterwards would break them
         least = 100 - NORMALISED_WITHIN_PERCENT
         level = Goal(scene.targets[0], config.prescription.normalise, True, least, "%", robust=False)

@@ -18,6 +18,7 @@ from steadybeam.plugins.predictors.recipe import DVH_WEIGHTS, Recipe
 DECAY_PER_MM, FLOOR = 0.05, 0.01  # of the spatial term's weight with the distance to the CTV, as published
 FEWEST = 200  # voxels of a region in a patch, to have a term
 ORGAN_WEIGHT = 0.15  # of an organ's DVH term in a patch; more makes the steps noisy
+COVERED, COLD_WEIGHT = 97.0, 6.0  # per cent of a target's level, and the weight of its voxels' shortfall from that
 FIELD_MM = 400.0  # the published networks saw a cube of this size, over which those weights add up to one
 
 
@@ -70,6 +71,9 @@ class Loss:
         for key in (*anatomy.levels, *anatomy.organs):
             reference, weight = (nominal, self.dvh_weight) if key in anatomy.levels else (true, ORGAN_WEIGHT)
             total = total + weight * term(self.dvh, reference, anatomy.masks[key])
+        for key, share in anatomy.levels.items():  # or a cold edge would be too small a part of the loss
+            least, touched = np.minimum(nominal, COVERED * share), np.ceil(anatomy.masks[key])
+            total = total + COLD_WEIGHT * term(lambda d, r, w: self.spatial(d.minimum(r), r, w), least, touched)
         return total
 
 

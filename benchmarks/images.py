@@ -77,7 +77,23 @@ def breathing():
         )
 
 
+def biology():
+    """The phantom's brainstem touches the target."""
+    case, plain = refs.case("head-phantom"), {"preset": "brain", "threads": 1}
+    variable, rows = plain | {"rbe_model": "mcnamara"}, []
+    goal = {"extra_priorities": [["brainstem: D2 <= 45 Gy nominal variable-rbe"]]}
+    planning.plan(case, plain | {"engine": "pencil-beam", "iterations": [20], "constraints": []})  # loads the kernels
+    for name, settings in ("`brain`", plain), ("With that goal", variable | goal):
+        start, result = time.process_time(), planning.plan(case, settings)
+        seconds, found = time.process_time() - start, summarise(planning.evaluate(case, result.plan, variable))
+        d2, (target,) = found["variable_rbe"]["brainstem"]["D2"], found["targets"].values()
+        figures = d2["nominal"], d2["max"], 100 * target["D98"]["min"] / target["dose_gy"]
+        rows.append((name, *(f"{value:.1f}" for value in figures), f"{seconds:.0f}"))
+    return table(("", "Its D2, nominal", "Worst", "The target's worst D98, %", "Time, s"), rows)
+
+
 if __name__ == "__main__":
+    publish("results.md", "biology", biology())
     publish("results.md", "registration", registration())
     header = "Planned on", "Its own goals met", "Worst phase's D98, %", "Lungs' mean, Gy", "Time, s", "Memory, GiB"
     publish("results.md", "breathing", table(header, list(breathing())))

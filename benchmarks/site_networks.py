@@ -4,7 +4,6 @@ FOLDER is that of sites.py. It rewrites those tables of docs/model-card.md.
 """
 
 import sys
-import time
 from itertools import islice
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from sites import HELD_OUT, NECK, NECKS, PAROTIDS, mean_gy, neck, planned, span
 
 from steadybeam.adapters.api import planning, training
 from steadybeam.adapters.files.summary import summarise
+from steadybeam.adapters.training.example_file import load_example, save_example
 from steadybeam.core.evaluation.dvh import dvh, statistic
 from steadybeam.core.prediction.scores import D98, region
 from steadybeam.core.values.anatomy import NominalDose
@@ -36,7 +36,7 @@ def by_distance(example):
 
 
 def accuracy(folder):
-    examples = [training.example(neck(name), planned(folder, name)[0], NECK | NOMINAL) for name in HELD_OUT[:8]]
+    examples = [training.example(neck(name), planned(folder, name)[0], NECK | NOMINAL) for name in HELD_OUT]
     dosed = [example.percent[0] > 10 for example in examples]
     keys = [by_distance(example)[where] for example, where in zip(examples, dosed, strict=True)]
     truths = [example.percent[0][where].astype(float) for example, where in zip(examples, dosed, strict=True)]
@@ -50,7 +50,7 @@ def accuracy(folder):
         gy = max(t["dose_gy"] for t in planned(folder, HELD_OUT[number])[1]["targets"].values())
         off = (nominal - example.percent[0]) * gy / 100
         parotids += [abs(np.average(off, weights=anatomy.masks[key])) for key in PAROTIDS if key in anatomy.masks]
-        if number < 4:
+        if number < 6:
             errors_of = ScenarioSettings(3.0, 3.0, 21).scenarios()[1:]
             doses = ScenarioUNet(form="site").predict(NominalDose(anatomy, nominal, errors_of))
             for key, share in anatomy.levels.items():
@@ -59,25 +59,23 @@ def accuracy(folder):
         ("Mean absolute error where the dose is over 10 %, in %", span(errors), "<= 4"),
         ("That of a look-up table of distance to each target", span(looked_up), "twice as much"),
         ("Error of a parotid's mean, on average, Gy", f"{np.mean(parotids):.1f}", "<= 4"),
-        ("Each target's predicted D98 in its worst scenario, % (four patients)", span(d98), ">= 95"),
+        ("Each target's predicted D98 in its worst scenario, % (six patients)", span(d98), ">= 95"),
     ]
     publish("model-card.md", "site_accuracy", table(HEADER, rows))
 
 
 def mimicking(folder):
-    pairs = [[planned(folder, name, settings)[1] for settings in (MIMIC, NECK)] for name in HELD_OUT[2:5]]
+    pairs = [[planned(folder, name, settings)[1] for settings in (MIMIC, NECK)] for name in HELD_OUT[:8]]
     off = [mean_gy(a, key) - mean_gy(b, key) for a, b in pairs for key in PAROTIDS if key in a["metrics"]]
-
-    def seconds(name, settings):
-        start = time.process_time()
-        training.example(neck(name), None, settings | NOMINAL)
-        return time.process_time() - start
-
-    share = np.divide(*np.sum([[seconds(name, each) for each in (MIMIC, NECK)] for name in HELD_OUT[2:4]], 0))
+    seconds = np.array([[s["timings_s"]["predict"] + s["timings_s"]["optimise"] for s in pair] for pair in pairs])
     rows = [
         ("Mimicked plans with every hard goal met", f"{sum(a['goals_met'] for a, _ in pairs)} of {len(pairs)}", "all"),
         ("A parotid's mean, less that by priorities, Gy", span(off), "within 1.5"),
-        ("CPU time to an unverified plan, as a share of that by priorities (two patients)", f"{share:.2f}", "<= 0.7"),
+        (
+            "Time to predict and optimise, as a share of that by priorities",
+            span(np.divide(*seconds.T), ".2f"),
+            "<= 0.7",
+        ),
     ]
     publish("model-card.md", "site_mimicking", table(HEADER, rows))
 
@@ -112,7 +110,11 @@ def fine_tuning(folder):
 
     ranks = [FIRST, [goal for goal in REST if "larynx" in goal], PAROTIDS_RANK, [g for g in REST if "larynx" not in g]]
     first, others = NECK | {"priorities": ranks}, [name for name in NECKS if name not in HELD_OUT]
-    examples = [training.example(case, None, first | NOMINAL) for case in with_larynx(others, 15)]
+    paths = [folder / f"larynx-{number}.safetensors" for number in range(15)]
+    for path, case in zip(paths, with_larynx(others, 15), strict=True):
+        if not path.exists():
+            save_example(path, training.example(case, None, first | NOMINAL))
+    examples = list(map(load_example, paths))
     start = {"nominal_predictor": {"fine_tune": True, "epochs": 15}, "threads": 1}
     training.train(Cohort(examples, preset="head-neck"), start, kinds=["nominal"], out=folder / "larynx")
     tuned = MIMIC | {"nominal_predictor": {"model": str(folder / "larynx")}}

@@ -9,7 +9,7 @@ from steadybeam.core.compute import thread_count
 from steadybeam.core.errors import require
 from steadybeam.core.values.grid import Array, Grid, Volume
 
-LEVELS = ((12.0, 50), (6.0, 30), (4.0, 10))  # voxels in mm, and iterations
+LEVELS = ((12.0, 50), (6.0, 30), (3.5, 10))  # voxels in mm, and iterations
 SMOOTHING_VOXELS = 1.0  # of the field
 HU = (-1000, 500)
 

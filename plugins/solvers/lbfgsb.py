@@ -10,6 +10,7 @@ from steadybeam.core.values.results import Solution, Status
 
 GROWTH = 2.0
 MOST_GROWTH = 1e6
+HARMLESS = 0.25  # of the tolerance. A smaller breach does not raise the penalty, which would slow all else down
 
 
 @define
@@ -64,7 +65,7 @@ def solve(
             break
         if len(objectives) >= iterations:
             break
-        if function.violation > max(0.5 * last_violation, 0.1 * problem.tolerance):
+        if function.violation > max(0.5 * last_violation, HARMLESS * problem.tolerance):
             function.penalty = min(GROWTH * function.penalty, MOST_GROWTH * penalty)
         last_violation = function.violation
     status = Status.INFEASIBLE if function.violation > problem.tolerance else status

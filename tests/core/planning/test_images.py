@@ -13,6 +13,7 @@ from steadybeam.adapters.dicom import read_images, write_case
 from steadybeam.adapters.files.summary import summarise
 from steadybeam.core.errors import SteadybeamError
 from steadybeam.core.patient.images import registered
+from steadybeam.core.patient.labels import label_of
 from steadybeam.core.values.grid import Volume
 
 CENTRE, SHIFT = (8, -4, 3), (0, 0, 9)
@@ -79,7 +80,8 @@ def test_a_rotation_moves_an_organ_about_the_target():
         "objectives": ["Rectum: mean <= 30 Gy"],
     }
     scene = planning.make_job(settings).staged(CASE)[1]
-    sideways = [centre_mm(image.case.rois[1])[0] - CENTRE[0] for image, _ in scene.others.values()]
+    organs = [own.structures[label_of(own, "Rectum")] for _, own in scene.others.values()]
+    sideways = [np.average(scene.grid.points(each.voxels)[:, 0], 0, each.coverage) - CENTRE[0] for each in organs]
     assert sideways == pytest.approx([-24 * np.sin(np.radians(6)), 24 * np.sin(np.radians(6))], abs=0.2)
 
 

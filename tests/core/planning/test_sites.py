@@ -145,7 +145,7 @@ def ranked(*priorities, **settings):
     return planning.plan(
         BETWEEN,
         NECK
-        | {"targets": {"CTV": 70}, "beams": beams, "priorities": priorities, "iterations": [150, 40, 30]}
+        | {"targets": {"CTV": 70}, "beams": beams, "priorities": priorities, "iterations": [300, 40, 30]}
         | settings,
     )
 

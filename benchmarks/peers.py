@@ -11,13 +11,17 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import references as refs
 from manual import SHARED, publish, table
 
 from steadybeam.adapters.api import planning
-from steadybeam.adapters.dicom import read_plan
+from steadybeam.adapters.dicom import read_dose, read_plan
+from steadybeam.core.values.dose import DoseRequest
+from steadybeam.plugins.engines import McLite
 
-CASE, PLAN = refs.DATA / "prostate-005", refs.DATA / "pelvis-005-reference" / "RP.dcm"
+CASE, SITES = refs.DATA / "prostate-005", ("pelvis-005-reference", "neck-034-reference", "lung-113-reference")
+MONTE_CARLO = "", "Voxel, mm", "Primaries a second", "MCsquare's", "Time to 0.5 %", "MCsquare's", "Ratio"
 HEADER = ("", "steadybeam", "Peer", "Ratio", "Goal")
 
 
@@ -51,6 +55,7 @@ def plan_command(name, out, *options, program=None):
 def optimiser(python, scratch):
     roles = (f"--{role}={refs.ROIS[CASE.name][role]}" for role in ("ctv", "bladder", "rectum"))
     theirs = peer(python, "pyradplan_robust.py", CASE, *roles)
+    plan_command(CASE.name, scratch / "cold", "--set=iterations=[20, 5]", "--set=constraints=[]")  # which may compile
     seconds, gib, summary = plan_command(CASE.name, scratch / "plan")
     their_s, their_gib, timings = theirs["seconds_for_45"], theirs["peak_gib"], summary["timings_s"]
     rows = [
@@ -63,28 +68,40 @@ def optimiser(python, scratch):
 
 
 def monte_carlo(python, scratch):
-    theirs, plan = mcsquare(python, CASE, PLAN, 1e6, scratch / "RD.dcm"), read_plan(PLAN)
-    job = planning.make_job(
-        {"rois": refs.ROIS[CASE.name], **refs.AS_REFERENCES}, machine=refs.PELVIS_BDL, calibration=refs.CALIBRATION
+    publish("speed.md", "monte_carlo", table(MONTE_CARLO, [to_equal_noise(python, scratch, name) for name in SITES]))
+
+
+def to_equal_noise(python, scratch, folder):
+    """On MCsquare's dose grid, and by the peer script's measure of noise."""
+    name, machine, target = refs.PLANS[folder]
+    theirs = mcsquare(python, refs.DATA / name, refs.DATA / folder / "RP.dcm", 1e6, scratch / f"{name}.dcm")
+    settings = {"rois": {"ctv": target}, **refs.AS_REFERENCES}
+    job, plan = (
+        planning.make_job(settings, machine=machine, calibration=refs.CALIBRATION),
+        read_plan(refs.DATA / folder / "RP.dcm"),
     )
-    scene = job.prepare(refs.case(CASE.name), plan=plan)
+    spr, grid = job.prepare(refs.case(name), plan=plan).spr, read_dose(scratch / f"{name}.dcm").grid
 
-    def run(count, percent=0.5):
-        with planning.threads(count):
-            start, cpu = time.perf_counter(), time.process_time()
-            (dose,) = job.calculator(scene).doses(plan, percent=percent)
-            return dose.protons, time.perf_counter() - start, time.process_time() - cpu
+    def run(protons):
+        with planning.threads(1):
+            start, (dose,) = (
+                time.process_time(),
+                McLite().doses(DoseRequest(spr, job.machine, plan, grid, protons=protons)),
+            )
+        hot = (dose.gy > 0.8 * np.percentile(dose.gy[dose.gy > 0.1 * dose.gy.max()], 99)) & (spr.on(grid).values > 0.01)
+        return (
+            dose.protons,
+            time.process_time() - start,
+            100 * np.sqrt(np.mean(dose.noise_gy[hot] ** 2)) / dose.gy[hot].mean(),
+        )
 
-    run(1, percent=5)  # loads the compiled kernels
-    (protons, one_s, cpu_s), (_, two_s, _) = run(1), run(2)
-    rate, their_rate = protons / cpu_s, theirs["primaries_per_cpu_second"]
+    protons, _, percent = run(2_000_000)  # which loads the kernels too
+    protons, seconds, percent = run(int(protons * (percent / 0.5) ** 2))
+    ours_s = seconds * (percent / 0.5) ** 2
     their_s = theirs["transport_cpu_seconds"] * (theirs["high_dose_noise_percent"] / 0.5) ** 2
-    rows = [
-        ("Primaries per CPU-second", f"{rate:,.0f}", f"{their_rate:,}", f"{rate / their_rate:.0f}x", "100x"),
-        ("CPU time to 0.5 %", f"{cpu_s:.1f} s", f"{their_s:.0f} s", f"{their_s / cpu_s:.0f}x", "500x"),
-        ("Two cores against one", f"{two_s:.2f} s, {one_s:.2f} s", "", f"{one_s / two_s:.2f}x", "1.8x"),
-    ]
-    publish("speed.md", "monte_carlo", table(HEADER, rows))
+    rates = f"{protons / seconds:,.0f}", f"{theirs['primaries_per_cpu_second']:,}"
+    voxel = " x ".join(f"{mm:.3g}" for mm in grid.spacing_mm)
+    return f"`{name}`", voxel, *rates, f"{ours_s:.1f} s", f"{their_s:,.0f} s", f"{their_s / ours_s:.0f}x"
 
 
 if __name__ == "__main__":

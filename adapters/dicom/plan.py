@@ -127,11 +127,8 @@ def _metersets(data: Dataset) -> dict[float | None, float | None]:
 
 def _levels(data: Dataset) -> tuple[tuple[float, int | None], ...]:
     """The doses to targets, each with the ROI that it names. A dose at a point counts only where no volume has one."""
-    targets = [
-        item
-        for item in items(data, "DoseReferenceSequence")
-        if text(item, "DoseReferenceType") == "TARGET" and number(item, "TargetPrescriptionDose")
-    ]
+    dosed = (item for item in items(data, "DoseReferenceSequence") if number(item, "TargetPrescriptionDose"))
+    targets = [item for item in dosed if text(item, "DoseReferenceType") == "TARGET"]
     volumes = [item for item in targets if text(item, "DoseReferenceStructureType") in ("SITE", "VOLUME")]
     stated = ((number(it, "TargetPrescriptionDose"), number(it, "ReferencedROINumber")) for it in volumes or targets)
     return tuple((gy or 0, None if roi is None else int(roi)) for gy, roi in stated)

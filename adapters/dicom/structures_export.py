@@ -139,11 +139,8 @@ def _items(key: int, roi: Roi, frame: str, grid: Grid, images: Images) -> tuple[
 def _observation(key: int, roi: Roi) -> Dataset:
     item = dataset(ObservationNumber=key, ReferencedROINumber=key, RTROIInterpretedType=roi.kind, ROIInterpreter="")
     stated = {"REL_STOP_RATIO": roi.spr, "REL_MASS_DENSITY": roi.density_g_cc, "REL_ELEC_DENSITY": roi.electron_density}
-    properties = [
-        dataset(ROIPhysicalProperty=name, ROIPhysicalPropertyValue=value)
-        for name, value in stated.items()
-        if value is not None
-    ]
+    known = (pair for pair in stated.items() if pair[1] is not None)
+    properties = [dataset(ROIPhysicalProperty=name, ROIPhysicalPropertyValue=value) for name, value in known]
     if properties:
         item.ROIPhysicalPropertiesSequence = properties
     return item

@@ -149,12 +149,8 @@ def _check_beam(theirs: Any, ours: Beam) -> None:
     )
     _check_devices(theirs, ours)
     mu_per_weight = theirs.Meterset.Value / (points[-1].MetersetWeight or np.nan)
-    read = [
-        (point.NominalBeamEnergy, spot.Position.x, spot.Position.y, spot.Weight * mu_per_weight)
-        for point in points
-        for spot in point.FinalSpotList
-        if spot.Weight > 0
-    ]
+    spots = ((point.NominalBeamEnergy, spot) for point in points for spot in point.FinalSpotList if spot.Weight > 0)
+    read = [(mev, spot.Position.x, spot.Position.y, spot.Weight * mu_per_weight) for mev, spot in spots]
     planned = [
         (layer.energy_mev, *xy, mu) for layer in ours.layers for xy, mu in zip(layer.xy_mm, layer.meterset, strict=True)
     ]

@@ -51,8 +51,5 @@ def rings(target: Structure, external: Structure, grid: Grid) -> dict[str, Struc
     within = {mm: np.clip((mm - distance[voxels]) / edge_mm + 0.5 + 0.2, 0, 1) for mm in (10, 20)}
     within[0] = target.on(grid).values.ravel()[voxels]
     shares = {name: (within[outer] - within[inner]) * body for name, (inner, outer) in RINGS.items()}
-    return {
-        name: Structure(name, voxels[share > 1e-3], share[share > 1e-3], grid.voxel_cc)
-        for name, share in shares.items()
-        if (share > 1e-3).any()
-    }
+    kept = ((name, share, share > 1e-3) for name, share in shares.items())
+    return {name: Structure(name, voxels[own], share[own], grid.voxel_cc) for name, share, own in kept if own.any()}

@@ -179,11 +179,8 @@ class Optimiser:
         return np.array([part.max(initial=-np.inf) for part in parts])
 
     def _check(self, breaches: Array) -> None:
-        missed = [
-            f"'{limit.goal}' by {excess:.0f} % of the prescription"
-            for limit, excess in zip(self.problem.objective.limits, breaches[:-1], strict=True)
-            if excess > HOPELESS_PERCENT
-        ]
+        pairs = zip(self.problem.objective.limits, breaches[:-1], strict=True)
+        missed = [f"'{limit.goal}' by {by:.0f} % of the prescription" for limit, by in pairs if by > HOPELESS_PERCENT]
         if breaches[-1] > 0:
             missed.append(f"a linear constraint by {breaches[-1]:.1f} %")
         require(

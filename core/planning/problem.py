@@ -66,11 +66,8 @@ class PlanningProblem:
         goals = labelled(scene, (*config.objectives, *config.constraints, *config.wishes))
         labels = {*scene.targets, *(label for label, _ in (*labelled(scene, config.mimic), *goals))}
         labels |= {BODY} if config.falloff_weight else set()
-        held = [
-            label
-            for label, goal in labelled(scene, config.constraints)
-            if is_organ_limit(scene, label, goal) and not _is_hot_spot(goal, prescription)
-        ]
+        hard = [pair for pair in labelled(scene, config.constraints) if is_organ_limit(scene, *pair)]
+        held = [label for label, goal in hard if not _is_hot_spot(goal, prescription)]
         labels |= scene.structures.keys() if config.linear else set()
         sample = Sample.of(scene, request, labels, held)
         engine = registry.create("engine", config.optimiser_engine)

@@ -90,11 +90,8 @@ def anatomy_of(scene: Scene, plan: Plan, machine: Machine, whole: bool = False) 
     extra = -np.array(least.shape) % 4  # few distinct shapes, since torch compiles its kernels anew for each
     box = least.part(-(extra // 2), least.shape + extra - extra // 2)
     keys = {label: f"level_{n}" if n else TARGET for n, label in enumerate(levels)}  # a cohort holds no ROI's name
-    masks = {
-        keys.get(label, label): scene.structures[label].on(scene.grid).within(box).values
-        for label in (TARGET, BODY, *scene.roles, *levels)
-        if label in scene.structures
-    }
+    drawn = [label for label in (TARGET, BODY, *scene.roles, *levels) if label in scene.structures]
+    masks = {keys.get(label, label): scene.structures[label].on(scene.grid).within(box).values for label in drawn}
     centres_mm, voxels = box.points(np.arange(box.size)), np.flatnonzero(masks[TARGET])
     return Anatomy(
         box,

@@ -117,10 +117,8 @@ class TrainingDomain:
         cure = f"Use --preset {preset}, which needs no networks, or train a model on such cases."
         require(not far, f"This case is far from what the networks were trained on: {'; '.join(far)}. {cure}")
         near += [f"no {role} is contoured" for role in NEIGHBOURS if role in self.organs and role not in anatomy.masks]
-        return [
-            f"The prediction is less sure than usual, since {reason}. Compare the plan with that of {preset}."
-            for reason in near
-        ]
+        compare = f"Compare the plan with that of {preset}."
+        return [f"The prediction is less sure than usual, since {reason}. {compare}" for reason in near]
 
 
 def traits(anatomy: Anatomy, scenarios: Sequence[Scenario]) -> dict[str, float]:

@@ -11,6 +11,7 @@ from attrs import define
 from torch import Tensor
 
 from steadybeam.core.values.grid import Array
+from steadybeam.plugins.engines.pencil_beam.in_water import WaterDose
 from steadybeam.plugins.engines.pencil_beam.operator import Operator
 from steadybeam.plugins.engines.pencil_beam.sampling import SamplePoints
 
@@ -62,13 +63,11 @@ class OnDevice:
 
     @cached_property
     def _beams(self) -> list[Any]:
-        return [
-            (
-                [self._sent(each) for each in (water.blur_x, water.blur_y, water.depth_dose)],
-                [[*map(self._sent, _places(points, water.grid.shape))] for points in images],
-            )
-            for water, images, _ in self.cpu.beams
-        ]
+        def sent(water: WaterDose, images: list[SamplePoints], _: slice) -> list[Any]:
+            places = [[*map(self._sent, _places(points, water.grid.shape))] for points in images]
+            return [*map(self._sent, (water.blur_x, water.blur_y, water.depth_dose)), places]
+
+        return [sent(*beam) for beam in self.cpu.beams]
 
     @cached_property
     def _graph(self) -> tuple[Tensor, list[Tensor]]:
@@ -78,7 +77,7 @@ class OnDevice:
 
     def _doses(self, protons: Sequence[Tensor]) -> Tensor:
         doses = [torch.zeros(rows.stop - rows.start, self.cpu.voxels, device=self.device) for rows in self.cpu.rows]
-        for ((blur_x, blur_y, depth_dose), images), own in zip(self._beams, protons, strict=True):
+        for (blur_x, blur_y, depth_dose, images), own in zip(self._beams, protons, strict=True):
             maps = blur_x @ own.view(len(blur_x), 1, blur_x.shape[3], -1) @ blur_y
             water = torch.einsum("gxy,gd->dyx", maps.flatten(0, 1), depth_dose)[None, None]
             for total, (places, gain, voxels) in zip(doses, images, strict=True):

@@ -5,7 +5,7 @@ It rewrites that table of docs/speed.md.
 
 import references as refs
 from manual import publish, table
-from sites import LUNG, NECK, neck
+from sites import NECK, neck
 
 from steadybeam.adapters.api import planning
 from steadybeam.core.evaluation.dvh import metrics
@@ -28,7 +28,6 @@ def row(name, case, settings):
 def rows():
     yield row("prostate-005", refs.case("prostate-005"), {"rois": refs.ROIS["prostate-005"]})
     yield row("hn-026", neck("hn-026"), NECK | {"threads": None})
-    yield row("lung-113", refs.case("lung-113"), LUNG | {"threads": None})
 
 
 if __name__ == "__main__":

@@ -24,11 +24,14 @@ def _bands(values: Array) -> tuple[Array, Array]:
     return values - coarse, coarse
 
 
-def denoised(dose: Dose, fast_gy: Array, patterns: Sequence[Array], body: Array, focus: Array | None) -> Dose:
+def denoised(
+    dose: Dose, fast_gy: Array, patterns: Sequence[Array], body: Array, focus: Array | None, strength: float
+) -> Dose:
     """The dose, with the noise that is left in it. `fast_gy` and the `patterns` add up to its prediction.
 
     Only part of a pattern's fine detail is real, such as the nominal dose's noise or the fast engine's sharp edges
-    behind bone. How much is fitted to the dose.
+    behind bone. How much is fitted to the dose. A `strength` of one gives each voxel its least error, and narrows a
+    histogram. One half keeps the power of the dose's detail, and more of its noise.
     """
     assert dose.noise_gy is not None
     predicted = fast_gy + sum(patterns)
@@ -41,7 +44,7 @@ def denoised(dose: Dose, fast_gy: Array, patterns: Sequence[Array], body: Array,
     left = np.zeros_like(predicted)
     for band, noise, window in zip((fine, coarse), _bands(dose.noise_gy * body), WINDOWS, strict=True):
         power, of_noise = (filtered(each * each, np.ones(window)) for each in (band, noise))
-        kept = np.clip(1 - of_noise / (np.abs(power) + np.float32(1e-12)), 0, 1)
+        kept = np.clip(1 - of_noise / (np.abs(power) + np.float32(1e-12)), 0, 1) ** np.float32(strength)
         predicted += kept * band
         left += np.sqrt(kept) * noise
     counted = high if focus is None else focus

@@ -62,6 +62,7 @@ class Calculator:
     fast: DoseEngine | None = None  # predicts how scenarios differ, so that their noise can be taken out
     every_let: bool = False  # whether each dose must come with its LET
     device: Device = Factory(Device)
+    strength: float = 1.0  # of the denoising
 
     def __attrs_post_init__(self) -> None:
         require(
@@ -147,7 +148,7 @@ class Calculator:
 
         def whole(dose: Dose, own_gy: Array | None = None) -> Dose:
             guides = [] if own_gy is None else [nominal.gy[part] - fast_gy, own_gy - fast_gy]
-            found = denoised(dose, fast_gy, guides, self._body.values[part], focus)
+            found = denoised(dose, fast_gy, guides, self._body.values[part], focus, self.strength)
             gy, noise_gy, let = nominal.gy.copy(), np.zeros_like(nominal.gy), None
             if self.every_let and nominal.let_kev_um is not None:
                 (let := nominal.let_kev_um.copy())[part] = dose.let_kev_um

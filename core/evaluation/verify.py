@@ -20,8 +20,8 @@ from steadybeam.core.values.results import ACCUMULATED, EXTREMES, Dvh, Dvhs, Eva
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import TARGET, Scene, Structure
 
-AGAIN, MOST_AGAIN = 4, 5  # so many times the protons go to the scenarios that decide, and at most so many do
-NEAR = 0.05  # a goal whose worst value is this near its limit decides, as the target's coverage and hot spot do
+AGAIN, MOST_AGAIN = 6, 7  # so many times the protons go to the scenarios that decide, and at most so many do
+STRENGTH = 0.6  # of their denoising. At one, the worst D98 comes out 0.1 to 0.2 Gy too high
 DECIDING = [Goal.parse(f"{TARGET}: {text}") for text in ("D98 >= 0 %", "D2 <= 1000 %")]
 
 
@@ -57,14 +57,16 @@ class Verifier:
         self.progress("Calculating the nominal dose", 0, 1)
         (own,) = calculator.doses(plan, stream=stream, let=True)
         nominal = own.plus(background) if background else own
-        box = coarsened(irradiated(nominal.volume, 0.03, 10), len(scenarios))
+        box = coarsened(
+            irradiated(nominal.volume, 0.03, 10), len(scenarios) + 8 * len(scene.others)
+        )  # images need room
         kept, lowest, highest = np.empty((len(scenarios), *box.shape), np.float16), nominal.gy.copy(), nominal.gy.copy()
         kept[0], found = nominal.volume.within(box).values, {0: self._reduced(nominal, "")}
         real = {name for name, (image, _) in scene.others.items() if image.match}
         moving, unsummed = scene.grid.covering(irradiated(nominal.volume, 0.03, 30).bounds_mm), {*real}
         summed = nominal.gy.copy()  # over the images, with no error
 
-        def calculate(step: str, numbers: Sequence[int], stream: int, effort: float) -> None:
+        def calculate(step: str, numbers: Sequence[int], stream: int, effort: float, by: Calculator) -> None:
             def finish(task: tuple[int, Callable[[], Dose]]) -> tuple[int, Dose, Reduced]:
                 dose = task[1]().plus(background) if background else task[1]()
                 image = scenarios[task[0]].image
@@ -76,7 +78,7 @@ class Verifier:
                 kept[task[0]] = dose.volume.within(box).values
                 return task[0], dose, reduced
 
-            tasks = calculator.beside(own, plan, [scenarios[number] for number in numbers], stream, effort)
+            tasks = by.beside(own, plan, [scenarios[number] for number in numbers], stream, effort)
             for done, (number, dose, reduced) in enumerate(parallel_map(finish, zip(numbers, tasks, strict=False)), 1):
                 np.minimum(lowest, dose.gy, out=lowest), np.maximum(highest, dose.gy, out=highest)
                 found[number] = evolve(reduced, protons=dose.protons + (number in found and found[number].protons))
@@ -89,10 +91,11 @@ class Verifier:
             return {key: tuple(found[n].dvhs[view][key] for n in range(len(scenarios))) for key in scene.structures}
 
         effort = min(calculator.accuracy.percent / calculator.accuracy.other_percent, 1) ** 2
-        calculate("Evaluating", range(1, len(scenarios)), stream + Stream.ROUGH, effort)
+        calculate("Evaluating", range(1, len(scenarios)), stream + Stream.ROUGH, effort, calculator)
         if own.protons and not calculator.accuracy.protons and effort < 1 and len(scenarios) > 1:
             again = min(AGAIN * max(effort, found[1].protons / own.protons), 1)
-            calculate("Evaluating the worst again", self._deciding(series()), stream + Stream.ROUGH + 200, again)
+            worst, gentle = self._deciding(series()), evolve(calculator, strength=STRENGTH)
+            calculate("Evaluating the worst again", worst, stream + Stream.ROUGH + 200, again, gentle)
 
         extremes = dict(zip(EXTREMES, (Volume(scene.grid, lowest), Volume(scene.grid, highest)), strict=True))
         more = {name: Volume(scene.grid, gy) for name, gy in self.biology[""].views(nominal, ()).items()}
@@ -122,11 +125,11 @@ class Verifier:
         return Reduced(dvhs, errors, dose.protons, dose.uncertainty_percent)
 
     def _deciding(self, dvhs: Dvhs) -> list[int]:
-        """The numbers of the scenarios that are the worst for the target, or for a hard goal that is near its limit."""
+        """The scenarios that are the worst for the target, then for the hard goals nearest their limits."""
         hard = [goal for goal in self.goals if goal.robust and not (goal.rank or goal.view)]
         verdicts = [judge(goal, dvhs[goal.roi], self.scenarios, self.prescription_gy) for goal in (*DECIDING, *hard)]
-        near = (v for v in verdicts if v.goal in DECIDING or abs(v.value - v.goal.limit) < NEAR * v.goal.limit)
-        numbers = dict.fromkeys(self.scenarios.index(verdict.scenario) for verdict in near)
+        verdicts.sort(key=lambda v: v.goal not in DECIDING and abs(v.value - v.goal.limit) / max(v.goal.limit, 1))
+        numbers = dict.fromkeys(self.scenarios.index(verdict.scenario) for verdict in verdicts)
         return sorted([number for number in numbers if number][:MOST_AGAIN])
 
 

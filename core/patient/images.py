@@ -23,6 +23,7 @@ from steadybeam.core.values.scene import BODY, Image, Scene
 # A registration fails below this correlation of the two CTs in the body, or if a larger share of the body folds over...
 LEAST_SIMILARITY, MOST_FOLDED = 0.9, 0.005
 MOST_GROWTH = 1.4  # ...or if a target that it carries changes its volume by a larger factor
+KEPT_MM = 6.0  # the voxels of a field once it has carried the contours, and is left to carry doses
 
 
 def registered(case: Case, others: Sequence[Case], config: Config) -> list[Image]:
@@ -145,7 +146,11 @@ def with_image(scene: Scene, image: Image, own: Scene) -> Scene:
         )
     structures = {label: own.structures.get(label, structure) for label, structure in scene.structures.items()}
     bare = evolve(own.case, rois=[Roi(roi.name, None) for roi in own.case.rois])  # their shapes are in `structures`
-    image, own = evolve(image, case=bare), evolve(own, case=bare, structures=structures, levels=scene.levels)
+    coarse = tuple(each.interpolated(each.grid.respaced(KEPT_MM)) for each in image.moved_mm)
+    image, own = (
+        evolve(image, case=bare, moved_mm=coarse),
+        evolve(own, case=bare, structures=structures, levels=scene.levels),
+    )
     return evolve(scene, others={**scene.others, image.name: (image, own)})
 
 

@@ -31,9 +31,8 @@ def machine_from_kernels(
     name: str, sad_mm: float, nozzle_mm: float, fitted_air_mm: float, kernels: Iterable[Kernel]
 ) -> Machine:
     """A machine with the host's energies, ranges, peak widths and spot sizes. One MU is one of its weights."""
-    table = np.array(
-        sorted((k.energy_mev, *_spectrum_mev(k, fitted_air_mm), *_optics(k, sad_mm - nozzle_mm)) for k in kernels)
-    )
+    rows = ((k.energy_mev, *_spectrum_mev(k, fitted_air_mm), *_optics(k, sad_mm - nozzle_mm)) for k in kernels)
+    table = np.array(sorted(rows))
     table = table[table[:, 2] <= WIDEST_SPREAD * table[:, 0]]
     nominal_mev, mean_mev, spread_mev = table[:, :3].T
     sigma_mm, divergence_rad, correlation = np.repeat(table[:, 3:].T[..., None, None], 2, axis=-1)

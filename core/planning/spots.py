@@ -64,9 +64,7 @@ def place_spots(scene: Scene, plan: Plan, machine: Machine, scenarios: Sequence[
     members = {label: np.concatenate([np.isin(own, each[label]) for own, each in pairs]) for label in scene.targets}
     if not all(within.all() for within in _within_fields(machine, plan, points_mm)):
         centre_mm = ((points_mm.min(0) + points_mm.max(0)) / 2).round(1)
-        moved = (
-            evolve(b, isocentre_mm=own.isocentre_mm or centre_mm) for b, own in zip(plan.beams, settings, strict=True)
-        )
+        moved = (evolve(b, isocentre_mm=settings[n].isocentre_mm or centre_mm) for n, b in enumerate(plan.beams))
         plan = evolve(plan, beams=tuple(moved))
     asked = [np.any([members[label] for label in targets_of(scene, own)], 0) for own in settings]
     for label, inside in members.items():

@@ -87,12 +87,8 @@ def with_quality_check(result: PlanResult) -> PlanResult:
     for role in organs:
         planned_gy, predicted_gy = result.evaluation.dvhs[role][0].mean_gy, dvhs[role][0].mean_gy
         rows.append(Expectation(role, planned_gy, predicted_gy, EXPECTED_WITHIN * (course_gy + predicted_gy)))
-    notes = [
-        f"'{scene.structures[row.role].name}' could probably be spared more: its mean is {row.planned_gy:.1f} Gy, and "
-        f"{row.predicted_gy:.1f} Gy is predicted."
-        for row in rows
-        if row.flagged
-    ]
+    note = "'{}' could probably be spared more: its mean is {:.1f} Gy, and {:.1f} Gy is predicted."
+    notes = [note.format(scene.structures[r.role].name, r.planned_gy, r.predicted_gy) for r in rows if r.flagged]
     checked = evolve(result, prediction=prediction, predicted_dvhs=dvhs, expectations=tuple(rows))
     return evolve(checked, notes=(*notes, *result.notes, *prediction.notes))
 

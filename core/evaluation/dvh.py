@@ -22,9 +22,8 @@ def dvh(dose_gy: Array, structure: Structure) -> Dvh:
     coldest, hottest = ((int(structure.voxels[end]), float(values[end])) for end in (values.argmin(), values.argmax()))
     bins, total = _binned(values, structure.coverage, coldest[1], hottest[1])
     above, doses_gy = np.append(bins[::-1].cumsum()[::-1], 0), np.linspace(coldest[1], hottest[1], BINS + 1)
-    return Dvh(
-        doses_gy, 100 * above / above[0], above[0] * structure.voxel_cc, float(total / above[0]), coldest, hottest
-    )
+    volume_cc, mean_gy = above[0] * structure.voxel_cc, float(total / above[0])
+    return Dvh(doses_gy, 100 * above / above[0], volume_cc, mean_gy, coldest, hottest)
 
 
 @kernel

@@ -74,7 +74,7 @@ def cut_off(scene: Scene, paths: Paths) -> Array:
     edge = rays, np.minimum(first + np.arange(2), len(paths.w_mm) - 1)
     seen = scene.medium.calibration.ratio(np.where(np.isfinite(hu[edge]), hu[edge], -1000))
     after_air = paths.spr[rays, first - 1][:, 0] < 0.1
-    return np.asarray((np.minimum(paths.spr[edge], seen) > TISSUE_SPR).any(1) & (after_air))
+    return np.asarray((np.minimum(paths.spr[edge], seen) > TISSUE_SPR).any(1) & after_air)
 
 
 def _uncontoured(scene: Scene, beam: Beam, paths: Paths) -> Iterator[str]:

@@ -57,9 +57,8 @@ class Verifier:
         self.progress("Calculating the nominal dose", 0, 1)
         (own,) = calculator.doses(plan, stream=stream, let=True)
         nominal = own.plus(background) if background else own
-        box = coarsened(
-            irradiated(nominal.volume, 0.03, 10), len(scenarios) + 8 * len(scene.others)
-        )  # images need room
+        room = len(scenarios) + 8 * len(scene.others)  # other images need memory too
+        box = coarsened(irradiated(nominal.volume, 0.03, 10), room)
         kept, lowest, highest = np.empty((len(scenarios), *box.shape), np.float16), nominal.gy.copy(), nominal.gy.copy()
         kept[0], found = nominal.volume.within(box).values, {0: self._reduced(nominal, "")}
         real = {name for name, (image, _) in scene.others.items() if image.match}

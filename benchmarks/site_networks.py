@@ -117,7 +117,7 @@ def fine_tuning(folder):
     examples = list(map(load_example, paths))
     start = {"nominal_predictor": {"fine_tune": True, "epochs": 15}, "threads": 1}
     training.train(Cohort(examples, preset="head-neck"), start, kinds=["nominal"], out=folder / "larynx")
-    tuned = MIMIC | {"nominal_predictor": {"model": str(folder / "larynx")}}
+    tuned = MIMIC | {"nominal_predictor": {"model": str(folder / "larynx" / "nominal.safetensors")}}
     gy = np.mean([[larynx_gy(case, s) for s in (MIMIC, tuned, first)] for case in with_larynx(HELD_OUT, 3)], 0)
     text = (
         f"The larynx's mean is {gy[0]:.1f} Gy before and {gy[1]:.1f} Gy after, and {gy[2]:.1f} Gy by those priorities"

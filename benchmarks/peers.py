@@ -75,7 +75,7 @@ def to_equal_noise(python, scratch, folder):
     """On MCsquare's dose grid, and by the peer script's measure of noise."""
     name, machine, target = refs.PLANS[folder]
     theirs = mcsquare(python, refs.DATA / name, refs.DATA / folder / "RP.dcm", 1e6, scratch / f"{name}.dcm")
-    settings = {"rois": {"ctv": target}, **refs.AS_REFERENCES}
+    settings = {"rois": refs.ROIS.get(name, {"ctv": target}), **refs.AS_REFERENCES}
     job, plan = (
         planning.make_job(settings, machine=machine, calibration=refs.CALIBRATION),
         read_plan(refs.DATA / folder / "RP.dcm"),

@@ -99,7 +99,7 @@ class Calculator:
         body, seed = self._body.values[window(self.scene.grid, grid)], 1000 * self.seed + stream
         percent, let = percent or self.accuracy.percent, let or self.every_let
         wanted = percent, self.accuracy.protons, self._focus(grid), let, self.every_let, self.device.name
-        request = DoseRequest(self.scene.spr, self.machine, plan, grid, scenarios, seed, *wanted)
+        request = DoseRequest(self.scene.spr, self.machine, plan, grid, scenarios, seed, *wanted, body=self._body)
 
         def for_users(dose: Dose) -> Dose:
             require(dose.grid == grid, f"Engine '{self.name}' returned a dose on another grid than was asked for.")

@@ -73,6 +73,7 @@ class DoseRequest:
     device: str = "cpu"  # or "cuda", which is asked only of an engine whose `offers` holds that
     # The ratios on each image that a scenario names. Only an engine that offers "images" gets any, for an operator.
     images: Mapping[str, Volume] = field(factory=dict, repr=False)
+    body: Volume | None = field(default=None, repr=False)  # where this is zero, an engine may leave the dose out
 
     def on_each_image(self) -> list[Self]:
         """An ordinary request for each run of scenarios on one image."""

@@ -7,17 +7,19 @@ from numpy.random import Generator
 
 from steadybeam.core.compute import step
 from steadybeam.core.values.grid import Array
-from steadybeam.plugins.engines.mc_lite.slabs import Lattice, SlabStack
-from steadybeam.plugins.engines.mc_lite.tables import Tables, mean_let
+from steadybeam.plugins.engines.mc_lite.slabs import AIR_UNITS, Axis, Lattice, SlabStack
+from steadybeam.plugins.engines.mc_lite.tables import Tables, energy_at, mean_let
 
 F = np.float32
 I = np.int32  # noqa: E741
 VECTOR = 32  # the vectorised loops run over a whole number of these, as a remainder is slow
 LANES = 17 * VECTOR  # not a power of two, so that the fields do not share cache sets
-# `pending` counts the secondaries that a primary is still to make, and marks a secondary that has stopped.
+FEW = 0.1  # of a block
+# `pending` counts the secondaries that a primary is still to make.
 # One record rather than separate arrays: the compiler can then see that they do not overlap.
 FLOATS = (
     "p", "q", "z", "dp", "dq", "dz", "range", "energy", "weight", "step", "root", "lost", "given", "slow", "pending",
+    "reacting",
 )  # fmt: skip
 Block = Any
 
@@ -33,7 +35,7 @@ def empty_blocks() -> Array:
     A kernel must not allocate them: a record holds no reference to its array, which would be freed while in use.
     """
     blocks = np.zeros(2, block_of(LANES))
-    blocks["spr"] = 1
+    blocks["spr"] = blocks["dz"] = 1
     return blocks
 
 
@@ -63,24 +65,86 @@ def padded(block: Block) -> int:
 
 
 @step
-def _nearest(lattice: Lattice, p: F, q: F) -> tuple[I, bool]:
-    """The flat index of the nearest voxel within a slab, and whether the point is inside it."""
-    i, j = (p - lattice.p_mm) * lattice.per_p_mm, (q - lattice.q_mm) * lattice.per_q_mm
-    inside = (i >= F(0)) & (i < lattice.p_count) & (j >= F(0)) & (j < lattice.q_count)
-    i, j = min(max(i, F(0)), lattice.p_count - F(1)), min(max(j, F(0)), lattice.q_count - F(1))
-    return I(I(I(i) * lattice.p_stride) + I(I(j) * lattice.q_stride)), bool(inside)
+def _place(axis: Axis, mm: F) -> tuple[I, bool]:
+    cell = (mm - axis.low_mm) * axis.per_mm
+    return I(I(min(max(cell, F(0)), axis.cells - F(1))) * axis.stride), (cell >= F(0)) & (cell < axis.cells)
 
 
 @step
-def locate(stack: SlabStack, block: Block, lane: int, slab: F) -> bool:
-    """Finds a lane's cell of the medium and its voxel of the dose grid; False if it is beside the medium."""
-    cell, in_medium = _nearest(stack.medium, block.p[lane], block.q[lane])
-    voxel, in_grid = _nearest(stack.scoring, block.p[lane], block.q[lane])
-    plane = stack.first_plane + slab * stack.planes_per_slab
-    scored = in_grid & (plane >= F(0)) & (plane < stack.planes)
-    block.cell[lane] = I(I(I(slab) * stack.slab_stride) + cell)
-    block.voxel[lane] = I(I(I(plane) * stack.plane_stride) + voxel) if scored else stack.nowhere
-    return in_medium
+def _nearest(lattice: Lattice, block: Block, lane: int) -> tuple[I, bool]:
+    """The flat index of the cell that is nearest to a lane's proton, and whether that is inside it."""
+    i, in_p = _place(lattice[0], block.p[lane])
+    j, in_q = _place(lattice[1], block.q[lane])
+    k, in_z = _place(lattice[2], block.z[lane])
+    return I(I(i + j) + k), in_p & in_q & in_z
+
+
+@step
+def read_medium(stack: SlabStack, block: Block, may_enter: bool) -> None:
+    """Finds each proton's voxel of the dose grid, and the medium there.
+
+    One that has left the slabs loses its weight. So does one beside them, unless it `may_enter`.
+    """
+    for lane in range(padded(block)):
+        voxel, scored = _nearest(stack.scoring, block, lane)
+        block.voxel[lane] = voxel if scored else stack.nowhere
+        block.cell[lane], inside = _nearest(stack.medium, block, lane)
+        block.weight[lane] *= F(inside | (may_enter & _place(stack.medium[2], block.z[lane])[1]))
+    for lane in range(filled(block)):
+        block.spr[lane] = stack.spr[block.cell[lane]]
+
+
+@step
+def move(block: Block, lane: int, stride_mm: F) -> None:
+    block.p[lane] += block.dp[lane] * stride_mm
+    block.q[lane] += block.dq[lane] * stride_mm
+    block.z[lane] += block.dz[lane] * stride_mm
+
+
+@step
+def leap(world: World, block: Block, stride_mm: F) -> None:
+    """Takes at once the steps that would be in the air around the patient, and leaves their number in `block.step`."""
+    stack, air = world.stack, F(AIR_UNITS) * world.spr_per_unit
+    for lane in range(padded(block)):
+        block.cell[lane] = _nearest(stack.clear, block, lane)[0]
+    for lane in range(filled(block)):
+        block.spr[lane] = stack.clear_mm[block.cell[lane]]
+    for lane in range(padded(block)):
+        path_mm = stride_mm * np.sqrt(block.dp[lane] ** 2 + block.dq[lane] ** 2 + block.dz[lane] ** 2)
+        block.step[lane] = np.floor(F(block.spr[lane]) / path_mm) * F(_place(stack.medium[2], block.z[lane])[1])
+        block.range[lane] = max(block.range[lane] - block.step[lane] * path_mm * air, F(0))
+        move(block, lane, block.step[lane] * stride_mm)
+    for lane in range(padded(block)):
+        block.energy[lane] = energy_at(world.tables, block.range[lane])[0]
+
+
+@step
+def sweep(world: World, block: Block, stride_mm: F) -> None:
+    """Leaps if many protons are in air, and drops those that have stopped or left if they are many."""
+    in_air = stopped = I(0)
+    for lane in range(filled(block)):
+        over = (block.range[lane] == 0) | (block.weight[lane] == 0)
+        block.lost[lane], stopped = F(over), I(stopped + over)
+        in_air = I(in_air + ((block.spr[lane] == AIR_UNITS) & (not over)))
+    if in_air > FEW * block.count:
+        leap(world, block, stride_mm)
+    if stopped == block.count:
+        block.count = 0
+    elif stopped > FEW * block.count:
+        drop(block)
+
+
+@step
+def drop(block: Block) -> None:
+    """The last protons take the lanes that are marked in `block.lost`."""
+    stopped = listed(block, block.lost, F(1))
+    for number in range(stopped):
+        lane, last = block.cell[stopped - 1 - number], block.count - 1 - number
+        block.p[lane], block.q[lane], block.z[lane] = block.p[last], block.q[last], block.z[last]
+        block.dp[lane], block.dq[lane], block.dz[lane] = block.dp[last], block.dq[last], block.dz[last]
+        block.range[lane], block.energy[lane] = block.range[last], block.energy[last]
+        block.weight[lane], block.pending[lane] = block.weight[last], block.pending[last]
+    block.count -= stopped
 
 
 @step
@@ -96,12 +160,6 @@ def listed(block: Block, values: Array, least: F) -> int:
 @step
 def listed_lane(block: Block, number: int) -> int:
     return block.cell[number]  # type: ignore[no-any-return]
-
-
-@step
-def read_medium(stack: SlabStack, block: Block) -> None:
-    for lane in range(filled(block)):
-        block.spr[lane] = stack.spr[block.cell[lane]]
 
 
 @step

@@ -70,7 +70,7 @@ def move_primaries(world: World, volley: Volley, queues: Queues) -> None:
         nozzle = Nozzle(shared.axes, shared.isocentre_mm, shared.sad_mm, own.shifter_wet, shifter_w_mm, own.survival)
         x, y, block.weight[0] = _start(volley, point)
         aim(block, 0, nozzle, volley.sheets, sheet, x, y, float(world.stack.thickness_mm / 2))
-        random[0] = _mixed(volley.seed + U(point) * INCREMENT)
+        block.count, random[0] = 1, _mixed(volley.seed + U(point) * INCREMENT)
         fire(world, block, queues, nozzle, volley.sheets, sheet, random)
 
 
@@ -80,9 +80,8 @@ def move_secondaries(world: World, queues: Queues) -> None:
     for n in range(cuda.grid(1), min(queues.counts[1], queue.shape[1]), cuda.gridsize(1)):
         start, direction = (queue[0, n], queue[1, n], queue[2, n]), (queue[3, n], queue[4, n], queue[5, n])
         secondaries.put(world, pool, 0, start, direction, queue[6, n], queue[7, n])
-        pool.pending[0] = pool.slow[0] = 0
-        while not pool.pending[0]:
-            secondaries.advance(world, pool)
+        pool.count, pool.slow[0] = 1, 0
+        secondaries.drain(world, pool, 0)
 
 
 @step
@@ -127,6 +126,11 @@ def _one(block: Block) -> int:
 
 
 @step
+def _nothing(block: Block) -> None:
+    pass
+
+
+@step
 def _first(block: Block, number: int) -> int:
     return 0
 
@@ -151,6 +155,7 @@ INSTEAD: dict[Any, Any] = {  # all that a GPU does differently
     blocks.filled: _one,
     blocks.padded: _one,
     blocks.listed_lane: _first,
+    blocks.drop: _nothing,
     blocks.uniform: _uniform,
     blocks.deposit: _deposit,
     secondaries.add: _enqueue,

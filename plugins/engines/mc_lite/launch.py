@@ -49,7 +49,7 @@ class Sheets(NamedTuple):
     offset_mm: Array  # [sheet, u v] in the isocentre plane
     tilt_rad: Array  # [sheet, u v]
     range_mm: Array  # [sheet]
-    kicks: Array  # [sheet, slab, p q]
+    kicks: Array  # [sheet, step, p q]
     share: float  # of the layer's protons that one sheet stands for
     least_weight: float  # of a proton; of lighter ones, only so many are kept as make up their sum (Russian roulette)
     secondary_weight: float  # near the end of the range
@@ -128,7 +128,7 @@ def aim(block: Block, lane: int, nozzle: Nozzle, sheets: Sheets, sheet: int, x: 
     run_mm = z - centre[2] - _turned(axes, 2, u, v, 0.0)
     block.p[lane] = centre[0] + _turned(axes, 0, u, v, 0.0) + dp * run_mm
     block.q[lane] = centre[1] + _turned(axes, 1, u, v, 0.0) + dq * run_mm
-    block.dp[lane], block.dq[lane] = dp, dq
+    block.z[lane], block.dp[lane], block.dq[lane], block.dz[lane] = z, dp, dq, 1
 
 
 @routine
@@ -146,10 +146,8 @@ def fire(
                 pending -= 1
                 _spawn_in_shifter(world, block, lane, pool, nozzle, sheets.range_mm[sheet], random, weight)
     range_mm, phase = F(max(sheets.range_mm[sheet], 0)), F(uniform(random))
-    energy_mev, _ = energy_at(world.tables, range_mm)
     for lane in range(padded(block)):
-        block.range[lane], block.energy[lane] = (range_mm, energy_mev) if lane < filled(block) else (F(0), F(0))
-        block.weight[lane] *= nozzle.survival if lane < filled(block) else 0
+        block.range[lane], block.weight[lane] = range_mm, block.weight[lane] * F(nozzle.survival)
         block.pending[lane] = phase + lane * GOLDEN - np.floor(phase + lane * GOLDEN)
     transport(world, block, pool, sheets.kicks[sheet], random, F(sheets.secondary_weight))
     block.count = 0
@@ -181,12 +179,11 @@ def _spawn_in_shifter(
 @step
 def _entry(world: World, start: Triple, direction: Triple, beyond_mm: F) -> Triple:
     """Where a line that starts in the air reaches the medium's box, if it does."""
-    stack, medium, path_mm = world.stack, world.stack.medium, F(0)
-    low = (medium.p_mm, medium.q_mm, F(0))
-    size = (medium.p_count / medium.per_p_mm, medium.q_count / medium.per_q_mm, F(stack.slabs) * stack.thickness_mm)
-    for axis in range(3):
-        if abs(direction[axis]) > 1e-6:
-            face = low[axis] + (size[axis] if direction[axis] < 0 else F(0))
-            path_mm = max(path_mm, (face - start[axis]) / direction[axis])
+    path_mm = F(0)
+    for number in range(3):
+        if abs(direction[number]) > 1e-6:
+            axis = world.stack.medium[number]
+            face = axis.low_mm + (axis.cells / axis.per_mm if direction[number] < 0 else F(0))
+            path_mm = max(path_mm, (face - start[number]) / direction[number])
     path_mm += beyond_mm
     return start[0] + path_mm * direction[0], start[1] + path_mm * direction[1], start[2] + path_mm * direction[2]

@@ -4,7 +4,7 @@ import numpy as np
 
 from steadybeam.core.compute import routine, step
 from steadybeam.plugins.engines import nuclear
-from steadybeam.plugins.engines.mc_lite.block import LANES, Block, World, listed, locate, padded, read_medium, score
+from steadybeam.plugins.engines.mc_lite.block import LANES, Block, World, move, padded, read_medium, score, sweep
 from steadybeam.plugins.engines.mc_lite.tables import MEV_PER_BIN, SAMPLES, Tables, energy_at
 
 F = np.float32
@@ -39,11 +39,9 @@ def add(world: World, pool: Block, start: Triple, direction: Triple, range_mm: F
 
 @step
 def put(world: World, pool: Block, lane: int, start: Triple, direction: Triple, range_mm: F, weight: F) -> None:
-    half_mm = STEP_MM / F(2)
+    pool.p[lane], pool.q[lane], pool.z[lane] = start
     pool.dp[lane], pool.dq[lane], pool.dz[lane] = direction
-    pool.p[lane] = start[0] + half_mm * direction[0]
-    pool.q[lane] = start[1] + half_mm * direction[1]
-    pool.z[lane] = start[2] + half_mm * direction[2]
+    move(pool, lane, STEP_MM / F(2))
     pool.range[lane], pool.energy[lane], pool.weight[lane] = range_mm, energy_at(world.tables, range_mm)[0], weight
 
 
@@ -51,26 +49,10 @@ def put(world: World, pool: Block, lane: int, start: Triple, direction: Triple, 
 def drain(world: World, pool: Block, down_to: int) -> None:
     while pool.count > down_to:
         for _ in range(STEPS_TO_A_SWEEP):
-            advance(world, pool)
-        _sweep(pool)
-
-
-@step
-def advance(world: World, pool: Block) -> None:
-    _locate(world, pool)
-    read_medium(world.stack, pool)
-    _step(world, pool)
-    score(world, pool)
-
-
-@step
-def _locate(world: World, pool: Block) -> None:
-    stack = world.stack
-    slabs_per_mm, last = F(1) / stack.thickness_mm, F(stack.slabs - 1)
-    for lane in range(padded(pool)):
-        slab = np.floor(pool.z[lane] * slabs_per_mm)
-        inside = locate(stack, pool, lane, min(max(slab, F(0)), last)) & (slab >= F(0)) & (slab <= last)
-        pool.weight[lane] = pool.weight[lane] if inside else F(0)
+            read_medium(world.stack, pool, False)
+            _step(world, pool)
+            score(world, pool)
+        sweep(world, pool, STEP_MM)
 
 
 @step
@@ -83,19 +65,5 @@ def _step(world: World, pool: Block) -> None:
         pool.lost[lane] = pool.energy[lane] - left_mev
         pool.given[lane] = (weight * pool.lost[lane] + RETURNED * lost * left_mev) / spr
         pool.range[lane], pool.energy[lane], pool.step[lane] = left_mm, left_mev, step_mm
-        pool.weight[lane], pool.pending[lane] = weight - lost, F((left_mm == 0) | (weight == 0))
-        pool.p[lane] += pool.dp[lane] * STEP_MM
-        pool.q[lane] += pool.dq[lane] * STEP_MM
-        pool.z[lane] += pool.dz[lane] * STEP_MM
-
-
-@step
-def _sweep(pool: Block) -> None:
-    """The last protons take the lanes of those that have stopped or left."""
-    stopped = listed(pool, pool.pending, F(1))
-    for number in range(stopped):
-        lane, last = pool.cell[stopped - 1 - number], pool.count - 1 - number
-        pool.p[lane], pool.q[lane], pool.z[lane] = pool.p[last], pool.q[last], pool.z[last]
-        pool.dp[lane], pool.dq[lane], pool.dz[lane] = pool.dp[last], pool.dq[last], pool.dz[last]
-        pool.range[lane], pool.energy[lane], pool.weight[lane] = pool.range[last], pool.energy[last], pool.weight[last]
-    pool.count -= stopped
+        pool.weight[lane] = weight - lost
+        move(pool, lane, STEP_MM)

@@ -13,16 +13,17 @@ from steadybeam.core.compute import parallel_map
 from steadybeam.core.physics import water
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.pencil import Pencil
-from steadybeam.core.physics.rays import depths_mm, planes_mm
+from steadybeam.core.physics.rays import FAINT_MM, depths_mm, planes_mm
 from steadybeam.core.values.dose import DoseRequest
-from steadybeam.core.values.grid import Array, Vector
+from steadybeam.core.values.grid import Array, Vector, Volume
 from steadybeam.core.values.plan import Beam
 from steadybeam.plugins.engines import nuclear
 from steadybeam.plugins.engines.mc_lite import quasi_random
 from steadybeam.plugins.engines.mc_lite.launch import Fluence, Nozzle, Sheets
-from steadybeam.plugins.engines.mc_lite.slabs import Slabs
+from steadybeam.plugins.engines.mc_lite.slabs import Slabs, clearance_mm
 
-SECONDARY_WEIGHT = 0.4  # of the lightest primary's: where more secondaries would no longer pay for their time
+SECONDARY_WEIGHT = 0.6  # of the lightest primary's: where more secondaries would no longer pay for their time
+LEAD_MM = 10.0  # steps begin about this far before the surface
 AHEAD_MM = 4.0  # most of the noise arises about this far before the protons stop
 
 
@@ -78,24 +79,26 @@ Batch = tuple[LayerSource, int, float]  # so many sheets, each standing for this
 
 
 def sources(request: DoseRequest) -> list[LayerSource]:
-    each = parallel_map(lambda beam: list(_of_beam(request, beam)), request.plan.without_empty_spots().beams)
+    clear_mm = clearance_mm(request)
+    each = parallel_map(lambda beam: list(_of_beam(request, clear_mm, beam)), request.plan.without_empty_spots().beams)
     return list(chain.from_iterable(each))
 
 
-def _of_beam(request: DoseRequest, beam: Beam) -> Iterator[LayerSource]:
+def _of_beam(request: DoseRequest, clear_mm: Volume, beam: Beam) -> Iterator[LayerSource]:
     machine = request.machine
     frame = BeamFrame.of(beam, request.plan.position, machine.sad_mm)
-    slabs = Slabs.of(request.spr, request.grid, frame, beam.xy_mm)
+    slabs = Slabs.of(request.spr, clear_mm, request.grid, frame)
     axes, centre_mm = frame.axes @ slabs.turn.T, slabs.local(frame.isocentre_mm)
-    slab_w_mm = (np.arange(slabs.stack.slabs + 1) * slabs.stack.thickness_mm - centre_mm[2]) / axes[2, 2]
+    slab_w_mm = (np.arange(slabs.stack.medium[2].cells + 1) * slabs.stack.thickness_mm - centre_mm[2]) / axes[2, 2]
     w_mm = planes_mm(request.spr.grid, frame)
     for layer in beam.layers:
         pencil = Pencil.of(machine, layer.energy_mev, layer.shifter, slab_w_mm[0])
         survival = nuclear.past_shifter(pencil.range_mm, pencil.shifter_wet_mm)
         nozzle = Nozzle(axes, centre_mm, frame.sad_mm, pencil.shifter_wet_mm, pencil.shifter_w_mm, survival)
         some = slice(None, None, len(layer.meterset) // 16 + 1)
-        depth_mm = np.interp(slab_w_mm, w_mm, depths_mm(request.spr, frame, layer.xy_mm[some], w_mm).mean(0))
-        end_w_mm, levers = _levers(pencil.range_mm, depth_mm, slab_w_mm)
+        end_w_mm, levers = _levers(
+            pencil.range_mm, depths_mm(request.spr, frame, layer.xy_mm[some], w_mm), w_mm, slab_w_mm - slab_w_mm[0]
+        )
         z_mm = centre_mm[2] + end_w_mm * axes[2, 2]
         protons = layer.meterset * machine.protons_per_unit(layer.energy_mev, beam.unit)
         for weight, moments in zip(pencil.weight, pencil.moments, strict=True):
@@ -132,7 +135,7 @@ def _fluence(xy_mm: Array, protons: Array, blur_mm: Array) -> Fluence:
 
 def _pitch_mm(slabs: Slabs, blur_mm: float) -> Array:
     """A voxel where that suits the blur, or else a whole multiple or fraction of one."""
-    voxel_mm = 1 / np.array([slabs.stack.scoring.per_p_mm, slabs.stack.scoring.per_q_mm], float)
+    voxel_mm = 1 / np.array([axis.per_mm for axis in slabs.stack.scoring[:2]], float)
     voxels = np.minimum(np.maximum(voxel_mm, max(1, blur_mm / 3)), max(1.5 * blur_mm, 0.3)) / voxel_mm
     return np.asarray(voxel_mm * np.where(voxels > 0.999, np.rint(voxels), 1 / np.ceil(1 / voxels)))
 
@@ -146,12 +149,14 @@ def _bounds_mm(fluence: Fluence, nozzle: Nozzle, z_mm: float) -> Array:
     return np.array([corners.min(0), corners.max(0)])
 
 
-def _levers(range_mm: float, depth_mm: Array, w_mm: Array) -> tuple[float, Array]:
-    """Where a typical proton nearly stops, and how far each slab's scattering moves it there. Errors only add noise."""
-    end_w_mm = float(np.interp(min(range_mm - AHEAD_MM, depth_mm[-1]), depth_mm + 1e-6 * (w_mm - w_mm[0]), w_mm))
-    left_mm, middle_mm = (range_mm - (depth_mm[1:] + depth_mm[:-1]) / 2, (w_mm[1:] + w_mm[:-1]) / 2)
+def _levers(range_mm: float, depths_mm: Array, w_mm: Array, steps_mm: Array) -> tuple[float, Array]:
+    """Where a typical proton nearly stops, and how far each step's scattering moves it there. Errors only add noise."""
+    starts_mm = w_mm[(depths_mm > FAINT_MM).argmax(1)] - LEAD_MM
+    depth_mm = np.mean([np.interp(at + steps_mm, w_mm, own) for at, own in zip(starts_mm, depths_mm, strict=True)], 0)
+    end_mm = float(np.interp(min(range_mm - AHEAD_MM, depth_mm[-1]), depth_mm + 1e-6 * steps_mm, steps_mm))
+    left_mm, middle_mm = (range_mm - (depth_mm[1:] + depth_mm[:-1]) / 2, (steps_mm[1:] + steps_mm[:-1]) / 2)
     angle_rad = np.sqrt(water.scattering_power(water.energy_mev(left_mm)) * np.abs(np.diff(depth_mm)))
-    return end_w_mm, angle_rad * np.maximum(end_w_mm - middle_mm, 0)
+    return starts_mm.mean() + end_mm, angle_rad * np.maximum(end_mm - middle_mm, 0)
 
 
 def weight_histogram(source: LayerSource) -> tuple[Array, Array]:

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from steadybeam.adapters.disk.output import new_file
 from steadybeam.adapters.output_factors.model_file import read_model, write_model
 from steadybeam.adapters.output_factors.tables import read_measurements, read_patient
+from steadybeam.core.compute import threads
 from steadybeam.core.contracts.options import Choice
 from steadybeam.core.contracts.output_factors import FactorPredictor, Screen
 from steadybeam.core.contracts.protocols import Progress, silent
@@ -38,6 +39,7 @@ def simulate(rows: int = 4231, *, seed: int = 0, noise_percent: float = 0.6) -> 
     return cast(Measurements, clinic(seed))
 
 
+@threads()
 def fit(
     data: Measurements,
     model: str = DEFAULT_MODEL,
@@ -62,6 +64,7 @@ def fit(
     return output_factor_model.fit(rows, choice, predictor, screen, validate=validate, seed=seed, progress=progress)
 
 
+@threads()
 def predict(
     model: OutputFactorModel,
     fields: Fields,
@@ -113,6 +116,7 @@ def check(
     return mu_check.check(model, patient, gy_per_mu, rbe, tolerance_percent)
 
 
+@threads()
 def evaluate(
     data: Measurements,
     models: Sequence[str] = BUNDLED_MODELS,

@@ -12,6 +12,7 @@ from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements
 
 Split = tuple[Measurements, Measurements]  # to fit, and to test
+MOST_TESTED = 1000  # rows of a fold
 
 
 @frozen
@@ -97,7 +98,7 @@ def random_splits(
     order, tested = np.random.default_rng(seed).permutation(len(data)), 0
     for test in np.array_split(order, min(folds, len(data))):
         if tested < enough:
-            yield data[order[~np.isin(order, test)]].without(suspects), data[test]
+            yield data[order[~np.isin(order, test)]].without(suspects), data[test[:MOST_TESTED]]
         tested += len(test)
 
 
@@ -110,5 +111,5 @@ def date_splits(data: Measurements, enough: int, suspects: Collection[int] = ())
     for start in dates[len(dates) * np.array([4, 3, 2]) // 5]:
         train, test = data[data.date < start].without(suspects), data[(data.date >= start) & (data.date < end)]
         if tested < enough and len(train) >= FEWEST_TO_FIT and len(test):
-            yield train, test
+            yield train, test[:: -(-len(test) // MOST_TESTED)]
         end, tested = start, tested + len(test)

@@ -12,6 +12,7 @@ from scipy.linalg.lapack import dpotri
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements
 from steadybeam.plugins.output_factor import PhysicsProcess, range_bands
@@ -153,10 +154,11 @@ def learn_variances(data: Measurements, steps: Array, start: Array | None = None
 
 def _find_steps(parts: list[Measurements], steps: Array, variances: Array, random: np.random.Generator) -> Array:
     """With the bands' own effects taken out of the kernel, steps have to explain what those did."""
-    gram, projection = np.zeros((len(range_bands.EDGES_CM),) * 2), np.zeros(len(range_bands.EDGES_CM))
-    for part in parts:
+
+    def sums(part: Measurements) -> tuple[Array, Array]:
         above = (part.fields.range_cm[:, None] > range_bands.EDGES_CM).astype(float)
         weighted = above.T @ precision(part.fields, steps, np.where(STEPPED, 0, variances))
-        gram += weighted @ above
-        projection += weighted @ np.log(part.output_factor)
+        return weighted @ above, weighted @ np.log(part.output_factor)
+
+    gram, projection = (np.sum(each, 0) for each in zip(*parallel_map(sums, parts), strict=True))
     return range_bands.steps_below(gram, projection, max(variances[STEPPED].sum(), 0.015**2), random)

@@ -7,12 +7,14 @@ from attrs import frozen
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.spatial import KDTree
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.output_factors.measured_region import positions
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields
 
 EXACT_UP_TO = 4500  # distinct settings, whose matrix takes 160 MB
-CELL, NEIGHBOURHOOD = 1000, 2000  # beyond that, each cell of settings is predicted from the settings in and around it
+NEIGHBOURHOOD = 2000  # beyond that, each cell of settings is predicted from so many in and around it...
+DENSE = 40_000  # ...and beyond this, from a quarter as many
 CHUNK = 64  # rows of a kernel matrix made at once, so that its temporaries stay in the cache
 
 
@@ -62,27 +64,34 @@ class Process:
         means = np.bincount(which.ravel(), self.values) / counts
         measured = Fields.from_settings(settings)
         features = self.features(measured)
-        for asked, used in _neighbourhoods(positions(measured), positions(fields)):
-            if len(asked):
-                known = features[used]
-                matrix = np.zeros((len(used), len(used)), order="F")
-                for start in range(0, len(used), CHUNK):  # the lower triangle is all that is read
-                    matrix[start:, start : start + CHUNK] = self.kernel(known[start : start + CHUNK], known[start:]).T
-                matrix[np.diag_indices_from(matrix)] += self.noise / counts[used]
-                factor = cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
-                yield asked, known, factor, cho_solve((factor, True), means[used], check_finite=False)
+
+        def solve(cell: tuple[Array, Array]) -> tuple[Array, Array, Array, Array]:
+            asked, used = cell
+            known, matrix = features[used], np.zeros((len(used), len(used)), order="F")
+            for start in range(0, len(used), CHUNK):  # the lower triangle is all that is read
+                matrix[start:, start : start + CHUNK] = self.kernel(known[start : start + CHUNK], known[start:]).T
+            matrix[np.diag_indices_from(matrix)] += self.noise / counts[used]
+            factor = cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
+            return asked, known, factor, cho_solve((factor, True), means[used], check_finite=False)
+
+        return parallel_map(solve, _neighbourhoods(positions(measured), positions(fields)))
 
     def _matrix(self, a: Array, b: Array) -> Array:
         return np.vstack([self.kernel(a[start : start + CHUNK], b) for start in range(0, len(a), CHUNK)])
 
 
 def _neighbourhoods(known: Array, asked: Array) -> Iterator[tuple[Array, Array]]:
+    """For each cell in which anything is asked: those points, and the known ones in and around it."""
     if len(known) <= EXACT_UP_TO:
-        yield np.arange(len(asked)), np.arange(len(known))
+        yield from [(np.arange(len(asked)), np.arange(len(known)))] * bool(len(asked))
         return
-    nearest = KDTree(known).query(asked)[1]
-    for cell in cells(known, CELL):
-        beyond = known - known.clip(known[cell].min(axis=0), known[cell].max(axis=0))
-        distance = (beyond**2).sum(axis=1)
-        distance[cell] = -1
-        yield np.flatnonzero(np.isin(nearest, cell)), np.argsort(distance, kind="stable")[:NEIGHBOURHOOD]
+    tree, most = KDTree(known), NEIGHBOURHOOD if len(known) <= DENSE else NEIGHBOURHOOD // 4
+    groups, numbers = cells(known, most // 2), np.empty(len(known), int)
+    numbers[np.concatenate(groups)] = np.repeat(np.arange(len(groups)), list(map(len, groups)))
+    numbers = numbers[tree.query(asked)[1]]
+    for number in np.unique(numbers):
+        own = known[cell := groups[number]]
+        around = np.setdiff1d(tree.query(own.mean(axis=0), min(4 * most, len(known)))[1], cell)
+        beyond = known[around] - known[around].clip(own.min(axis=0), own.max(axis=0))
+        nearest = around[np.argsort((beyond**2).sum(axis=1), kind="stable")]
+        yield np.flatnonzero(numbers == number), np.append(cell, nearest)[:most]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.values.grid import Array
 from steadybeam.core.values.output_factors import Fields, Measurements
 from steadybeam.plugins.output_factor import PhysicsProcess, gp_physics
@@ -20,7 +21,7 @@ def suspects(data: Measurements, model: PhysicsProcess) -> dict[int, float]:
     trusted = np.setdiff1d(np.arange(len(data)), _far_from_trend(data))
     variances = gp_physics.learn_variances(data[random.permutation(trusted)[: gp_physics.BLOCK]], UNKNOWN)
     parts = (trusted[rows] for rows in gp_physics.blocks(len(trusted), random))
-    trusted = np.concatenate([part[_agreeing(data[part], variances)] for part in parts])
+    trusted = np.concatenate(list(parallel_map(lambda part: part[_agreeing(data[part], variances)], parts)))
     doubted = np.setdiff1d(np.arange(len(data)), trusted)
     while len(doubted):
         wrong, expected = _judge(data[doubted], data[np.setdiff1d(np.arange(len(data)), doubted)], model)

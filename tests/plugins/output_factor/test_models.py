@@ -82,7 +82,7 @@ def test_gp_is_scikit_learns_exact_process_above_gpytorchs_size_for_approximate_
 def test_a_large_table_predicted_cell_by_cell_agrees_with_the_exact_solve(monkeypatch):
     fitted, fields = PhysicsProcess().fit(measure(sawtooth, 400, 1).examples), measure(sawtooth, 300, 2).fields
     exact = fitted.predict(fields).value
-    for name, value in {"EXACT_UP_TO": 200, "CELL": 100, "NEIGHBOURHOOD": 200}.items():
+    for name, value in {"EXACT_UP_TO": 200, "NEIGHBOURHOOD": 200}.items():
         monkeypatch.setattr(posterior, name, value)
     assert 0 < np.abs(fitted.predict(fields).value / exact - 1).mean() < 0.002
 

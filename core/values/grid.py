@@ -8,9 +8,11 @@ import numpy as np
 from attrs import field, frozen
 from numpy.typing import ArrayLike, NDArray
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.errors import require
 from steadybeam.core.limits import check_size
 
+BAND = 32
 Array = NDArray[Any]
 Vector = tuple[float, float, float]
 
@@ -116,8 +118,7 @@ class Volume:
         """An axis at a time, by that axis's matrix `[new voxel, old voxel]`."""
         values = self.values
         for matrix in (weights(axis).astype(np.float32) for axis in range(3)):
-            used = _extent(matrix.any(0))
-            values = np.tensordot(values[used].astype(np.float32, copy=False), matrix[:, used], (0, 1))
+            values = _mixed(matrix, values)
         return Volume(grid, values)
 
     def within(self, grid: Grid, outside: float = 0) -> "Volume":
@@ -150,6 +151,19 @@ class Volume:
         plane = np.asarray(keep.any(0))
         box = _extent(keep.any((1, 2))), _extent(plane.any(1)), _extent(plane.any(0))
         return Volume(self.grid.part([s.start for s in box], [s.stop for s in box]), self.values[box].copy())
+
+
+def _mixed(matrix: Array, values: Array) -> Array:
+    """The product over the values' first axis, whose result comes last. Each band of the matrix reads few values."""
+    result = np.empty((values[0].size, len(matrix)), np.float32)
+
+    def mix(rows: slice) -> None:
+        used = _extent(matrix[rows].any(0))
+        np.matmul(values[used].reshape(-1, len(result)).T, matrix[rows, used].T, result[:, rows], dtype=np.float32)
+
+    bands = (slice(start, start + BAND) for start in range(0, len(matrix), BAND))
+    list((parallel_map if values.size > 2**20 else map)(mix, bands))
+    return result.reshape(*values.shape[1:], -1)
 
 
 def _extent(flags: Any) -> slice:

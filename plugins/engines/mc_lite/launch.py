@@ -49,7 +49,7 @@ class Sheets(NamedTuple):
     offset_mm: Array  # [sheet, u v] in the isocentre plane
     tilt_rad: Array  # [sheet, u v]
     range_mm: Array  # [sheet]
-    kicks: Array  # [sheet, step, p q]
+    kicks: Array  # [sheet, slab, p q]
     share: float  # of the layer's protons that one sheet stands for
     least_weight: float  # of a proton; of lighter ones, only so many are kept as make up their sum (Russian roulette)
     secondary_weight: float  # near the end of the range

@@ -11,13 +11,16 @@ import numpy as np
 import scipy
 from attrs import frozen
 
+from steadybeam.core.compute import kernel, parallel_map
 from steadybeam.core.physics.frame import BeamFrame
+from steadybeam.core.physics.rays import depths_mm, planes_mm
 from steadybeam.core.physics.water import AIR_SPR
 from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array, Grid, Volume
 
-F = np.float32
+F, U = np.float32, np.uint64
 THICKEST_MM = 3.01
+THIN_MM = 3.0  # of water, such as clothes: the slabs before the dose grid that hold no more are taken in one step
 CLEAR_MM = 5.0  # the voxels of `clearance_mm`
 AIR_UNITS = 5
 SPR_UNIT = AIR_SPR / AIR_UNITS  # sixteen bits keep the medium in the cache
@@ -59,7 +62,7 @@ class Slabs:
     corner_mm: Array
 
     @classmethod
-    def of(cls, spr: Volume, clear_mm: Volume, grid: Grid, frame: BeamFrame) -> Self:
+    def of(cls, spr: Volume, clear_mm: Volume, grid: Grid, frame: BeamFrame, spots_mm: Array) -> Self:
         along = int(np.abs(frame.axes[2]).argmax())
         order, sign = [*(axis for axis in range(3) if axis != along), along], np.sign(frame.axes[2, along])
         turn = np.eye(3)[order] * [[1], [1], [sign]]
@@ -67,8 +70,9 @@ class Slabs:
         low, high = (spr.grid.bounds_mm[:, along] - grid.bounds_mm[0, along]) / thickness_mm
         numbers = np.arange(math.floor(low + 1e-4), math.ceil(high - 1e-4))[:: int(sign)]
         centres_mm = grid.bounds_mm[0, along] + (numbers + 0.5) * thickness_mm
-        slope = frame.axes[2, order[:2]] / frame.axes[2, along]
-        values = _mean_along_beam(spr, order, centres_mm, thickness_mm, slope)
+        start_mm = (sign * np.append(_surface_mm(spr, frame, spots_mm)[:, along], grid.bounds_mm[:, along])).min()
+        centres_mm = centres_mm[max(int((sign * centres_mm + thickness_mm / 2 <= start_mm).sum()) - 1, 0) :]
+        values = _mean_along_beam(spr, order, centres_mm, thickness_mm, frame.axes[2, order])
         corner_mm = grid.bounds_mm[0].copy()
         corner_mm[along] = centres_mm[0] - sign * thickness_mm / 2
 
@@ -88,19 +92,36 @@ class Slabs:
         return np.asarray((points_mm - self.corner_mm) @ self.turn.T)
 
 
-def _mean_along_beam(spr: Volume, order: list[int], centres_mm: Array, thickness_mm: float, slope: Array) -> Array:
-    """`[slab, p, q]`: the mean over each slab, along the beam's direction, so that oblique edges stay sharp."""
+def _surface_mm(spr: Volume, frame: BeamFrame, spots_mm: Array) -> Array:
+    """The points at which the spots' rays have crossed `THIN_MM`, if they ever do."""
+    xy_mm, w_mm = np.unique(4 * np.rint(spots_mm / 4), axis=0), planes_mm(spr.grid, frame)
+    beyond = depths_mm(spr, frame, xy_mm, w_mm) > THIN_MM
+    return frame.along(xy_mm, w_mm[beyond.argmax(1)])[beyond[:, -1]]
+
+
+def _mean_along_beam(spr: Volume, order: list[int], centres_mm: Array, thickness_mm: float, heading: Array) -> Array:
+    """`[slab, p, q]`: the mean along the beam, so that oblique edges stay sharp. The first has all before it too."""
     planes = spr.values.transpose(order[2], *order[:2])
     planes_mm, spacing_mm = spr.grid.centres(order[2]), np.array(spr.grid.spacing_mm)[order]
     values = np.empty((len(centres_mm), planes.shape[1] + 2, planes.shape[2] + 2), np.uint16)
-    for slab, centre_mm in zip(values, centres_mm, strict=True):
-        faces_mm = planes_mm - centre_mm + np.array([[-0.5], [0.5]]) * spacing_mm[2]
-        (low, high), mean = faces_mm.clip(-thickness_mm / 2, thickness_mm / 2), np.zeros(slab.shape, F)
-        for k in np.flatnonzero(high - low > 1e-6):
-            shift = np.rint(slope * (low[k] + high[k]) / 2 / spacing_mm[:2]).astype(int)
-            shift = shift.clip(np.negative(planes[k].shape), planes[k].shape)
-            start, stop = np.maximum(shift, 0), planes[k].shape + np.minimum(shift, 0)
-            part = F((high[k] - low[k]) / thickness_mm / SPR_UNIT) * planes[k][tuple(map(slice, start, stop))]
-            mean[tuple(map(slice, start - shift + 1, stop - shift + 1))] += part
-        slab[:] = (mean + F(0.5)).clip(AIR_UNITS, 65535)
+
+    def fill(slab: int) -> None:
+        ahead_mm = np.sign(heading[2]) * (planes_mm - centres_mm[slab]) + np.array([[-0.5], [0.5]]) * spacing_mm[2]
+        low, high = ahead_mm.clip(-thickness_mm / 2 if slab else None, thickness_mm / 2)
+        shifts = np.rint(np.outer(low + high, heading[:2] / abs(heading[2]) / spacing_mm[:2] / 2)).astype(int)
+        _add_up(planes, ((high - low) / thickness_mm / SPR_UNIT).astype(F), shifts, values[slab])
+
+    list(parallel_map(fill, range(len(values))))
     return values
+
+
+@kernel
+def _add_up(planes: Array, shares: Array, shifts: Array, slab: Array) -> None:
+    """Each cell inside the border gets a share of each plane's value so many voxels further on."""
+    total, (_, rows, columns) = np.full(slab.shape, F(AIR_UNITS + 0.5)), planes.shape
+    for k, (down, right) in enumerate(shifts):
+        for i in range(max(down, 0), rows + min(down, 0) if shares[k] > 1e-3 else 0):
+            for j in range(max(right, 0), columns + min(right, 0)):
+                total[U(i - down + 1), U(j - right + 1)] += shares[k] * max(planes[k, U(i), U(j)] - F(AIR_SPR), F(0))
+    for place, value in enumerate(total.ravel()):
+        slab.flat[place] = min(value, F(65535))

@@ -13,7 +13,7 @@ from steadybeam.core.compute import parallel_map
 from steadybeam.core.physics import water
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.pencil import Pencil
-from steadybeam.core.physics.rays import FAINT_MM, depths_mm, planes_mm
+from steadybeam.core.physics.rays import depths_mm, planes_mm
 from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array, Vector, Volume
 from steadybeam.core.values.plan import Beam
@@ -22,8 +22,7 @@ from steadybeam.plugins.engines.mc_lite import quasi_random
 from steadybeam.plugins.engines.mc_lite.launch import Fluence, Nozzle, Sheets
 from steadybeam.plugins.engines.mc_lite.slabs import Slabs, clearance_mm
 
-SECONDARY_WEIGHT = 0.6  # of the lightest primary's: where more secondaries would no longer pay for their time
-LEAD_MM = 10.0  # steps begin about this far before the surface
+SECONDARY_WEIGHT = 0.5  # of the lightest primary's: where more secondaries would no longer pay for their time
 AHEAD_MM = 4.0  # most of the noise arises about this far before the protons stop
 
 
@@ -48,7 +47,8 @@ class LayerSource:
         normal = scipy.special.ndtri(uniform[:, :3])
         reach_mm = np.linalg.norm(self.lever_mm, axis=0)
         ending = (self.lever_mm / reach_mm).astype(np.float32)
-        draws = random.standard_normal((len(uniform), *ending.shape), np.float32)
+        draws = random.standard_normal((count // 2, *ending.shape), np.float32)
+        draws = np.concatenate([draws, -draws])  # as the points of the second half mirror those of the first
         draws += ending * (normal[:, 1:] - (draws * ending).sum(1)).astype(np.float32)[:, None]  # still independent
         axes = self.nozzle.axes
         across = axes[:2, :2] - np.outer(axes[:2, 2], axes[2, :2] / axes[2, 2])  # [u v, p q] within a slab
@@ -87,7 +87,7 @@ def sources(request: DoseRequest) -> list[LayerSource]:
 def _of_beam(request: DoseRequest, clear_mm: Volume, beam: Beam) -> Iterator[LayerSource]:
     machine = request.machine
     frame = BeamFrame.of(beam, request.plan.position, machine.sad_mm)
-    slabs = Slabs.of(request.spr, clear_mm, request.grid, frame)
+    slabs = Slabs.of(request.spr, clear_mm, request.grid, frame, beam.xy_mm)
     axes, centre_mm = frame.axes @ slabs.turn.T, slabs.local(frame.isocentre_mm)
     slab_w_mm = (np.arange(slabs.stack.medium[2].cells + 1) * slabs.stack.thickness_mm - centre_mm[2]) / axes[2, 2]
     w_mm = planes_mm(request.spr.grid, frame)
@@ -96,9 +96,8 @@ def _of_beam(request: DoseRequest, clear_mm: Volume, beam: Beam) -> Iterator[Lay
         survival = nuclear.past_shifter(pencil.range_mm, pencil.shifter_wet_mm)
         nozzle = Nozzle(axes, centre_mm, frame.sad_mm, pencil.shifter_wet_mm, pencil.shifter_w_mm, survival)
         some = slice(None, None, len(layer.meterset) // 16 + 1)
-        end_w_mm, levers = _levers(
-            pencil.range_mm, depths_mm(request.spr, frame, layer.xy_mm[some], w_mm), w_mm, slab_w_mm - slab_w_mm[0]
-        )
+        depth_mm = np.interp(slab_w_mm, w_mm, depths_mm(request.spr, frame, layer.xy_mm[some], w_mm).mean(0))
+        end_w_mm, levers = _levers(pencil.range_mm, depth_mm, slab_w_mm)
         z_mm = centre_mm[2] + end_w_mm * axes[2, 2]
         protons = layer.meterset * machine.protons_per_unit(layer.energy_mev, beam.unit)
         for weight, moments in zip(pencil.weight, pencil.moments, strict=True):
@@ -149,14 +148,12 @@ def _bounds_mm(fluence: Fluence, nozzle: Nozzle, z_mm: float) -> Array:
     return np.array([corners.min(0), corners.max(0)])
 
 
-def _levers(range_mm: float, depths_mm: Array, w_mm: Array, steps_mm: Array) -> tuple[float, Array]:
-    """Where a typical proton nearly stops, and how far each step's scattering moves it there. Errors only add noise."""
-    starts_mm = w_mm[(depths_mm > FAINT_MM).argmax(1)] - LEAD_MM
-    depth_mm = np.mean([np.interp(at + steps_mm, w_mm, own) for at, own in zip(starts_mm, depths_mm, strict=True)], 0)
-    end_mm = float(np.interp(min(range_mm - AHEAD_MM, depth_mm[-1]), depth_mm + 1e-6 * steps_mm, steps_mm))
-    left_mm, middle_mm = (range_mm - (depth_mm[1:] + depth_mm[:-1]) / 2, (steps_mm[1:] + steps_mm[:-1]) / 2)
+def _levers(range_mm: float, depth_mm: Array, w_mm: Array) -> tuple[float, Array]:
+    """Where a typical proton nearly stops, and how far each slab's scattering moves it there. Errors only add noise."""
+    end_w_mm = float(np.interp(min(range_mm - AHEAD_MM, depth_mm[-1]), depth_mm + 1e-6 * (w_mm - w_mm[0]), w_mm))
+    left_mm, middle_mm = (range_mm - (depth_mm[1:] + depth_mm[:-1]) / 2, (w_mm[1:] + w_mm[:-1]) / 2)
     angle_rad = np.sqrt(water.scattering_power(water.energy_mev(left_mm)) * np.abs(np.diff(depth_mm)))
-    return starts_mm.mean() + end_mm, angle_rad * np.maximum(end_mm - middle_mm, 0)
+    return end_w_mm, angle_rad * np.maximum(end_w_mm - middle_mm, 0)
 
 
 def weight_histogram(source: LayerSource) -> tuple[Array, Array]:

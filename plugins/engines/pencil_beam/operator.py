@@ -46,11 +46,11 @@ class Field:
         rays_mm = np.array([[f(np.append(xyw_mm[:, a], spots_mm[:, a])) for a in range(2)] for f in (np.min, np.max)])
         longest_mm = float(water_range_mm(max(layer.energy_mev for layer in beam.layers)))
         depths = DepthMap.trace(request.spr, frame, rays_mm, blur_mm=MIXING_MM, deepest_mm=1.6 * longest_mm + 20)
-        w_mm = planes_mm(request.spr.grid, frame)
-        typical_mm = depths_mm(request.spr, frame, spots_mm[:: len(spots_mm) // 64 + 1], w_mm).mean(0)
-        box_mm = rays_mm + moved_mm * np.array([[-1], [1]])
-        voxel_mm = float(np.abs(frame.axes[2]) ** 2 @ grid.spacing_mm)
-        water = water or WaterDose.of(beam, request.machine, w_mm, typical_mm, box_mm, voxel_mm, let)
+        if water is None:
+            w_mm, box_mm = planes_mm(request.spr.grid, frame), rays_mm + moved_mm * np.array([[-1], [1]])
+            typical_mm = depths_mm(request.spr, frame, spots_mm[:: len(spots_mm) // 64 + 1], w_mm).mean(0)
+            voxel_mm = float(np.abs(frame.axes[2]) ** 2 @ grid.spacing_mm)
+            water = WaterDose.of(beam, request.machine, w_mm, typical_mm, box_mm, voxel_mm, let)
         at = water.grid.index(np.column_stack([xyw_mm[:, :2], depths.at(xyw_mm)]))
         reached = at[:, 2] * min(scenario.density for scenario in request.scenarios) < water.grid.shape[2]
         gain = 1 / frame.magnification(xyw_mm[reached, 2]).prod(-1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from time import perf_counter
 from typing import Any, TypeVar, cast
 
@@ -111,10 +112,10 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
         yield oldest()
 
 
-def meanwhile(step: Callable[[], object]) -> None:
-    """Starts something that would otherwise be done when it is needed, if there is a thread to spare."""
-    if (pool := _pool.get()) and pool[1] > 1:
-        pool[0].submit(step)
+def meanwhile(step: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts a step if there is a thread to spare. The function that is returned gives its result."""
+    future = pool[0].submit(step) if (pool := _pool.get()) and pool[1] > 1 else None
+    return cache(lambda: step() if not future or future.cancel() else future.result())
 
 
 def together(*steps: Callable[[], Any]) -> list[Any]:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
-from functools import cached_property, partial, reduce
-from itertools import groupby
+from functools import cache, cached_property, partial, reduce
+from itertools import chain, compress, groupby, islice
 
 import numpy as np
 from attrs import Factory, evolve, frozen
 
-from steadybeam.core.compute import Clock
+from steadybeam.core.compute import Clock, meanwhile
 from steadybeam.core.contracts.protocols import DoseEngine
 from steadybeam.core.contracts.sections import AccuracySettings
 from steadybeam.core.devices import Device
@@ -39,12 +39,11 @@ class Stream(IntEnum):
     RETRY = 1_000_003  # added for each further try at a plan
 
 
-def as_beams_see(plan: Plan, machine: Machine, scenarios: Sequence[Scenario]) -> Array:
-    """For each scenario, its shifts across the beams in mm, its density error in per cent, and its image's number."""
+def first_alike(plan: Plan, machine: Machine, scenarios: Sequence[Scenario]) -> Array:
+    """For each scenario, the first that crosses the same tissue, as it differs only by a shift along every beam."""
     across = np.vstack([BeamFrame.of(beam, plan.position, machine.sad_mm).axes[:2] for beam in plan.beams])
-    images = [scenario.image for scenario in scenarios]
-    seen = [(*(across @ s.shift_mm), s.density_percent, images.index(s.image)) for s in scenarios]
-    return np.asarray(np.round(seen, 1) + 0)  # which makes minus zero plain zero
+    seen = [(*(across @ each.shift_mm).round(1), each.density_percent, each.image) for each in scenarios]
+    return np.array([seen.index(each) for each in seen])
 
 
 @frozen(eq=False)
@@ -140,23 +139,32 @@ class Calculator:
     def _denoised(
         self, nominal: Dose, plan: Plan, scenarios: Sequence[Scenario], stream: int
     ) -> Iterator[Callable[[], Dose]]:
-        box, errors = self._around(plan, largest_shift_mm(scenarios)), tuple(s for s in scenarios if s != NOMINAL)
+        """Of scenarios in a row that are alike, only the first has protons. The fast engine tells how they differ."""
+        box, every = self._around(plan, largest_shift_mm(scenarios)), (NOMINAL, *scenarios)
         part, focus = window(self.scene.grid, box), self._focus(box)
-        rough = self.doses(plan, errors, stream=stream, box=box)
-        fast = (dose.gy for dose in self._fast.doses(plan, (NOMINAL, *errors), box=box))
-        fast_gy = next(fast)
+        is_new = np.diff(first_alike(plan, self.machine, every)) != 0
+        fast = (dose.gy for dose in self._fast.doses(plan, every, box=box))
+        fast_gy = meanwhile(partial(next, fast))
+        rough = self.doses(plan, tuple(compress(scenarios, is_new)), stream=stream, box=box)
+        rough = chain(list(islice(rough, int(is_new.any()))), rough)  # which sets it up beside the fast one
 
-        def whole(dose: Dose, own_gy: Array | None = None) -> Dose:
-            guides = [] if own_gy is None else [nominal.gy[part] - fast_gy, own_gy - fast_gy]
-            found = denoised(dose, fast_gy, guides, self._body.values[part], focus, self.strength)
-            gy, noise_gy, let = nominal.gy.copy(), np.zeros_like(nominal.gy), None
+        def quiet(dose: Dose, own_gy: Array | None = None) -> Dose:
+            guides = [] if own_gy is None else [nominal.gy[part] - fast_gy(), own_gy - fast_gy()]
+            return denoised(dose, fast_gy(), guides, self._body.values[part], focus, self.strength)
+
+        def whole(first: Callable[[], Dose], more_gy: Array, shared: bool) -> Dose:
+            found, gy, noise_gy, let = first(), nominal.gy.copy(), np.zeros_like(nominal.gy), None
             if self.every_let and nominal.let_kev_um is not None:
-                (let := nominal.let_kev_um.copy())[part] = dose.let_kev_um
-            gy[part], noise_gy[part] = found.gy, found.noise_gy
+                (let := nominal.let_kev_um.copy())[part] = found.let_kev_um
+            gy[part], noise_gy[part] = np.maximum(found.gy + more_gy, 0), found.noise_gy
+            found = evolve(found, protons=0) if shared else found
             return evolve(found, grid=nominal.grid, gy=gy, noise_gy=noise_gy, let_kev_um=let)
 
-        for scenario in scenarios:
-            yield partial(whole, *((next(rough), next(fast)) if scenario != NOMINAL else [nominal.within(box)]))
+        first, first_gy = cache(lambda: quiet(nominal.within(box))), fast_gy()
+        for scenario, new, own_gy in zip(scenarios, is_new, fast, strict=False):
+            if new:
+                first, first_gy = cache(partial(quiet, next(rough), own_gy)), own_gy
+            yield partial(whole, first, own_gy - first_gy, not new and scenario != NOMINAL)
 
     def _around(self, plan: Plan, shift_mm: float) -> Grid:
         """The part of the dose grid that the beams pass through."""

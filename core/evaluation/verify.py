@@ -8,7 +8,7 @@ from attrs import evolve, frozen
 from steadybeam.core.compute import parallel_map
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.evaluation.biology import Biology
-from steadybeam.core.evaluation.doses import Calculator, Stream
+from steadybeam.core.evaluation.doses import FEWEST, Calculator, Stream, first_alike
 from steadybeam.core.evaluation.dvh import dvh, goal_values, judge
 from steadybeam.core.patient.regions import irradiated, window
 from steadybeam.core.patient.warping import by_field, warped
@@ -20,8 +20,9 @@ from steadybeam.core.values.results import ACCUMULATED, EXTREMES, Dvh, Dvhs, Eva
 from steadybeam.core.values.scenarios import Scenario
 from steadybeam.core.values.scene import TARGET, Scene, Structure
 
-AGAIN, MOST_AGAIN = 6, 7  # so many times the protons go to the scenarios that decide, and at most so many do
-STRENGTH = 0.6  # of their denoising. At one, the worst D98 comes out 0.1 to 0.2 Gy too high
+AGAIN = 9  # times the protons go to the scenarios that decide...
+MOST_AGAIN = (5, 3)  # ...and at most so many do, in each of two rounds, since the first may change which are worst
+STRENGTH = 0.35  # of their denoising, which then leaves about the nominal dose's noise
 DECIDING = [Goal.parse(f"{TARGET}: {text}") for text in ("D98 >= 0 %", "D2 <= 1000 %")]
 
 
@@ -64,8 +65,9 @@ class Verifier:
         real = {name for name, (image, _) in scene.others.items() if image.match}
         moving, unsummed = scene.grid.covering(irradiated(nominal.volume, 0.03, 30).bounds_mm), {*real}
         summed = nominal.gy.copy()  # over the images, with no error
+        first = first_alike(plan, calculator.machine, scenarios)
 
-        def calculate(step: str, numbers: Sequence[int], stream: int, effort: float, by: Calculator) -> None:
+        def calculate(step: str, wanted: Array, stream: int, effort: float, by: Calculator) -> None:
             def finish(task: tuple[int, Callable[[], Dose]]) -> tuple[int, Dose, Reduced]:
                 dose = task[1]().plus(background) if background else task[1]()
                 image = scenarios[task[0]].image
@@ -77,6 +79,7 @@ class Verifier:
                 kept[task[0]] = dose.volume.within(box).values
                 return task[0], dose, reduced
 
+            numbers = [number for number in first.argsort(kind="stable").tolist() if number and wanted[number]]
             tasks = by.beside(own, plan, [scenarios[number] for number in numbers], stream, effort)
             for done, (number, dose, reduced) in enumerate(parallel_map(finish, zip(numbers, tasks, strict=False)), 1):
                 np.minimum(lowest, dose.gy, out=lowest), np.maximum(highest, dose.gy, out=highest)
@@ -90,11 +93,14 @@ class Verifier:
             return {key: tuple(found[n].dvhs[view][key] for n in range(len(scenarios))) for key in scene.structures}
 
         effort = min(calculator.accuracy.percent / calculator.accuracy.other_percent, 1) ** 2
-        calculate("Evaluating", range(1, len(scenarios)), stream + Stream.ROUGH, effort, calculator)
+        calculate("Evaluating", first >= 0, stream + Stream.ROUGH, effort, calculator)
         if own.protons and not calculator.accuracy.protons and effort < 1 and len(scenarios) > 1:
-            again = min(AGAIN * max(effort, found[1].protons / own.protons), 1)
-            worst, gentle = self._deciding(series()), evolve(calculator, strength=STRENGTH)
-            calculate("Evaluating the worst again", worst, stream + Stream.ROUGH + 200, again, gentle)
+            again = min(AGAIN * max(effort, FEWEST / own.protons), 1)
+            known, gentle = first == 0, evolve(calculator, strength=STRENGTH)
+            for number, most in enumerate(MOST_AGAIN, 1):
+                deciding = first[self._deciding(series(), np.flatnonzero(~known).tolist())]
+                known |= (worst := np.isin(first, list(dict.fromkeys(deciding))[:most]))
+                calculate("Evaluating the worst again", worst, stream + Stream.ROUGH + 200 * number, again, gentle)
 
         extremes = dict(zip(EXTREMES, (Volume(scene.grid, lowest), Volume(scene.grid, highest)), strict=True))
         more = {name: Volume(scene.grid, gy) for name, gy in self.biology[""].views(nominal, ()).items()}
@@ -123,13 +129,15 @@ class Verifier:
         dvhs = {view: {key: dvh(values, each) for key, each in structures.items()} for view, values in views.items()}
         return Reduced(dvhs, errors, dose.protons, dose.uncertainty_percent)
 
-    def _deciding(self, dvhs: Dvhs) -> list[int]:
-        """The scenarios that are the worst for the target, then for the hard goals nearest their limits."""
-        hard = [goal for goal in self.goals if goal.robust and not (goal.rank or goal.view)]
-        verdicts = [judge(goal, dvhs[goal.roi], self.scenarios, self.prescription_gy) for goal in (*DECIDING, *hard)]
-        verdicts.sort(key=lambda v: v.goal not in DECIDING and abs(v.value - v.goal.limit) / max(v.goal.limit, 1))
-        numbers = dict.fromkeys(self.scenarios.index(verdict.scenario) for verdict in verdicts)
-        return sorted([number for number in numbers if number][:MOST_AGAIN])
+    def _deciding(self, dvhs: Dvhs, rough: Sequence[int]) -> list[int]:
+        """Of the `rough` scenarios: the worst for the target, then for the hard goals nearest their limits."""
+        values = (goal_values(goal, [dvhs[TARGET][number] for number in rough], 1) for goal in DECIDING if rough)
+        numbers = [rough[pick(each)] for pick, each in zip((np.argmin, np.argmax), values, strict=False)]
+        hard = (goal for goal in self.goals if goal.robust and not (goal.rank or goal.view))
+        verdicts = [judge(goal, dvhs[goal.roi], self.scenarios, self.prescription_gy) for goal in hard]
+        verdicts.sort(key=lambda verdict: abs(verdict.value - verdict.goal.limit) / max(verdict.goal.limit, 1))
+        numbers += [self.scenarios.index(verdict.scenario) for verdict in verdicts]
+        return [number for number in numbers if number in rough]
 
 
 def histograms(doses_gy: Iterable[Array], structures: Mapping[str, Structure]) -> Dvhs:

@@ -10,7 +10,7 @@ from steadybeam.core.compute import parallel_map, torch_threads
 from steadybeam.core.contracts.config import Config
 from steadybeam.core.contracts.protocols import Progress, Solver, silent
 from steadybeam.core.errors import require
-from steadybeam.core.evaluation.doses import Calculator, Stream, as_beams_see
+from steadybeam.core.evaluation.doses import Calculator, Stream, first_alike
 from steadybeam.core.evaluation.dvh import dvh, judged, statistic
 from steadybeam.core.evaluation.verify import Verifier
 from steadybeam.core.planning.deliverable import about_limits, deliverable, kept_by_rounding, worth_keeping
@@ -22,6 +22,7 @@ from steadybeam.core.values.grid import Array
 from steadybeam.core.values.machine import Delivery
 from steadybeam.core.values.plan import Plan
 from steadybeam.core.values.results import Evaluation, Solution
+from steadybeam.core.values.scenarios import Scenario
 
 NEGLIGIBLE = 0.03  # of the mean spot; such spots are pruned even if the machine has no minimum
 HOPELESS_PERCENT = 3.0  # a constraint that is missed by more gives no plan at all
@@ -109,9 +110,8 @@ class Optimiser:
         request, calculator, accuracy = self.problem.request, self.calculator, self.config.accuracy
         plan, voxels = request.plan.with_weights(self.mu).without_empty_spots(), self.problem.objective.sample.voxels
         percent = accuracy.correction_percent * (1 if every_scenario else 2)
-        # Scenarios that differ only by a shift along every beam cross the same tissue, and so share a correction.
-        seen = as_beams_see(plan, request.machine, request.scenarios)[:, 0 if every_scenario else -1 :]
-        first = np.array([(seen == row).all(1).argmax() for row in seen])
+        seen = [each if every_scenario else Scenario(image=each.image) for each in request.scenarios]
+        first = first_alike(plan, request.machine, seen)  # these share a correction
         distinct, effort = np.unique(first), min(percent / accuracy.other_percent, 1) ** 2
 
         def sampled(task: Callable[[], Dose]) -> list[Array]:

@@ -1,11 +1,14 @@
 """A beam's dose in water over (x, y, depth), as a linear function of its spot weights."""
 
+from functools import cached_property
+from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
 import scipy
 from attrs import evolve, frozen
 
+from steadybeam.core.compute import parallel_map
 from steadybeam.core.physics.pencil import Pencil
 from steadybeam.core.physics.water import GY_PER_MEV_MM3
 from steadybeam.core.values.grid import Array, Grid
@@ -16,7 +19,7 @@ from steadybeam.plugins.engines.pencil_beam.kernel import gaussians
 F = np.float32
 SPOT_PITCH_MM = 0.5
 HALO_REACH_MM = 40.0
-BAND = 48  # depths
+BAND, STRIP = 48, 24  # depths in a matrix product, and the most x in a piece of work
 
 
 @frozen(eq=False)
@@ -65,21 +68,38 @@ class WaterDose:
         bands = [(cut, depth_dose[: np.flatnonzero(depth_dose[:, cut].any(1)).max(initial=0) + 1, cut]) for cut in cuts]
         return cls(grid, splat, blur_x, blur_y.swapaxes(2, 3).copy(), depth_dose, bands)
 
+    @cached_property
+    def _strips(self) -> list[tuple[slice, Array]]:
+        """Some x of the grid, and their `blur_x` as `[layer, gaussian and x of the grid, x]`."""
+        edges = np.linspace(0, self.grid.shape[0], self.grid.shape[0] // STRIP + 2).astype(int)
+        layers, _, _, lines = self.blur_x.shape
+        return [(x, self.blur_x[:, :, x].reshape(layers, -1, lines)) for x in starmap(slice, pairwise(edges))]
+
     def forward(self, weights: Array) -> Array:
-        spots = (self.splat @ weights).astype(F).reshape(len(self.blur_x), 1, self.blur_x.shape[3], -1)
-        maps = (self.blur_x @ spots @ self.blur_y).reshape(-1, self.grid.shape[0] * self.grid.shape[1])
-        gy = np.empty((maps.shape[1], self.grid.shape[2]), F)
-        for depths, curves in self.bands:
-            np.matmul(maps[: len(curves)].T, curves, out=gy[:, depths])
-        return gy.reshape(self.grid.shape)
+        spots = (self.splat @ weights).astype(F).reshape(len(self.blur_x), self.blur_x.shape[3], -1)
+        gy = np.empty(self.grid.shape, F)
+
+        def fill(strip: tuple[slice, Array]) -> None:
+            own = gy[strip[0]].reshape(-1, gy.shape[2])
+            maps = (strip[1] @ spots).reshape(*self.blur_y.shape[:2], -1, spots.shape[2]) @ self.blur_y
+            for depths, curves in self.bands:
+                np.matmul(maps.reshape(-1, len(own))[: len(curves)].T, curves, out=own[:, depths])
+
+        list(parallel_map(fill, self._strips))
+        return gy
 
     def adjoint(self, gy: Array) -> Array:
-        gy = gy.reshape(-1, self.grid.shape[2])
-        maps = np.zeros((self.blur_x.shape[0] * self.blur_x.shape[1], len(gy)), F)
-        for depths, curves in self.bands:
-            maps[: len(curves)] += curves @ gy[:, depths].T
-        maps = maps.reshape(*self.blur_x.shape[:3], -1)
-        return np.asarray((self.blur_x.swapaxes(2, 3) @ maps @ self.blur_y.swapaxes(2, 3)).sum(1).ravel() @ self.splat)
+        layers, count, lines, width = self.blur_y.shape
+
+        def pulled(strip: tuple[slice, Array]) -> Array:
+            own = gy[strip[0]].reshape(-1, gy.shape[2])
+            maps = np.zeros((layers * count, len(own)), F)
+            for depths, curves in self.bands:
+                maps[: len(curves)] += curves @ own[:, depths].T
+            narrow = maps.reshape(layers, count, -1, width) @ self.blur_y.swapaxes(2, 3)
+            return np.asarray(strip[1].swapaxes(1, 2) @ narrow.reshape(layers, -1, lines))
+
+        return np.asarray(np.ravel(sum(parallel_map(pulled, self._strips))) @ self.splat)
 
 
 def _grid(pencils: list[Pencil], xy_mm: Array, surface_w_mm: float, box_mm: Array, voxel_mm: float) -> Grid:

@@ -124,13 +124,16 @@ def scenario_doses(request: DoseRequest) -> Iterator[Dose]:
 
 def _channel(request: DoseRequest, let: bool) -> Iterator[Dose]:
     request = evolve(request, plan=request.plan.without_empty_spots())
-    fields = list(parallel_map(lambda beam: Field.of(request, beam, None, let), request.plan.beams))
-    weights = (np.concatenate([layer.meterset for layer in beam.layers]) for beam in request.plan.beams)
-    in_water = [field.water.forward(beam) for field, beam in zip(fields, weights, strict=True)]
+
+    def traced(beam: Beam) -> tuple[Field, Array]:
+        field = Field.of(request, beam, None, let)
+        return field, field.water.forward(np.concatenate([layer.meterset for layer in beam.layers]))
+
+    fields = list(parallel_map(traced, request.plan.beams))
 
     def dose(scenario: Scenario) -> Dose:
         gy = np.zeros((1, request.grid.size), F)
-        for field, water in zip(fields, in_water, strict=True):
+        for field, water in fields:
             points = field.points([scenario])
             spread(gather(water, points), points, gy)
         return Dose(request.grid, gy.reshape(request.grid.shape))

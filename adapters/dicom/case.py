@@ -10,6 +10,7 @@ from steadybeam.adapters.dicom.export import RESEARCH
 from steadybeam.adapters.dicom.identity import identity_of, is_simulated
 from steadybeam.adapters.dicom.nearby import named_ct_near
 from steadybeam.adapters.dicom.structures import drawings, frames_of_reference, referenced_series
+from steadybeam.core.compute import meanwhile, threads
 from steadybeam.core.errors import require
 from steadybeam.core.patient.contours.drawings import place_all
 from steadybeam.core.values.case import Case
@@ -114,18 +115,18 @@ def _pair(found: Folder, chosen: File | None) -> tuple[list[File], File | None, 
     return series[key], structures, notes
 
 
+@threads()
 def assemble(found: Folder, chosen: File | None = None) -> Case:
     images, structures, notes = _pair(found, chosen)
-    ct, stack, images, ct_notes = read_ct(images)
+    slices, stack, images, ct_notes = read_ct(images)
     frame, position = _shared(images, "FrameOfReferenceUID"), _shared(images, "PatientPosition").upper()
-    notes += ct_notes
-    rois = []
-    if structures:
-        with structures.reading() as data:
-            require(frame in frames_of_reference(data), _OTHER_FRAME)
-            for roi, roi_notes in place_all(list(drawings(data)), stack, frame):
-                rois.append(roi)
-                notes += roi_notes
+    source = structures or images[0]  # which has no drawings
+    with source.reading() as data:
+        require(not structures or frame in frames_of_reference(data), _OTHER_FRAME)
+        drawn = list(drawings(data))
+    placed, ct = meanwhile(lambda: list(place_all(drawn, stack, frame))), stack.assemble(slices)
+    with source.reading():
+        rois, notes = [roi for roi, _ in placed()], notes + ct_notes + [note for _, own in placed() for note in own]
     with images[0].reading() as data:
         identity = identity_of(data, structures.stated("SOPInstanceUID") if structures else "")
         simulated = is_simulated(data)

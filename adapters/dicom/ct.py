@@ -1,7 +1,7 @@
 """A CT series, in single-frame or multi-frame files, as one volume in HU."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -15,7 +15,7 @@ from steadybeam.adapters.dicom.strays import strays
 from steadybeam.core.errors import SteadybeamError, require
 from steadybeam.core.limits import check_size
 from steadybeam.core.patient.stack import Plane, Stack, gap_notes
-from steadybeam.core.values.grid import Array, Volume
+from steadybeam.core.values.grid import Array
 
 AIR_HU = -1000
 LOWEST_HU = -1024  # anything lower is padding, whether the file declares it or not
@@ -139,8 +139,8 @@ def could_be_planning_ct(files: Sequence[File]) -> bool:
     return len(list(islice(in_hu, 2))) > 1
 
 
-def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[File], list[str]]:
-    """The volume, where its slices truly lay, the files that hold them, and notes."""
+def read_ct(files: Sequence[File]) -> tuple[Iterator[Array], Stack, list[File], list[str]]:
+    """The images, which are decoded as they are asked for; where they lie; the files that hold them, and notes."""
     frames = [frame for file in files for frame in _frames(file)]
     slices, stack = _without_strays(frames)
     require(len(stack.members) > 1, "The CT has only one slice. Copy or export the whole series.")
@@ -162,7 +162,7 @@ def read_ct(files: Sequence[File]) -> tuple[Volume, Stack, list[File], list[str]
         return hu
 
     used = list(dict.fromkeys(one.frame.file for one in slices))
-    return stack.assemble(map(image, stack.positions_mm, stack.members)), stack, used, notes
+    return map(image, stack.positions_mm, stack.members), stack, used, notes
 
 
 def describe_series(files: Sequence[File]) -> str:

@@ -1,6 +1,7 @@
 """ROIs as an RT Structure Set: a new one, or the case's own with what a plan relies on added to it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ def _amended_copy(case: Case, changed: Sequence[Roi], identity: Mapping[str, Any
 
 
 def _nearest(images: Mapping[float, Dataset], grid: Grid) -> Images:
+    @cache
     def at(z_mm: float) -> list[Dataset]:
         nearest = min(images, key=lambda z: abs(z - z_mm), default=None)
         return [] if nearest is None or abs(nearest - z_mm) > grid.spacing_mm[2] / 2 else [images[nearest]]

@@ -13,6 +13,7 @@ from steadybeam.adapters.dicom.plan import read_plan
 from steadybeam.adapters.dicom.plan_export import write_plan
 from steadybeam.adapters.disk.output import resolved
 from steadybeam.adapters.disk.resumable import digest, read_keys, replacing
+from steadybeam.core.compute import meanwhile
 from steadybeam.core.contracts.config import Settings, with_optional_goals
 from steadybeam.core.contracts.options import structure
 from steadybeam.core.contracts.sections import BeamSettings
@@ -69,11 +70,11 @@ def checkpoint_of(out: Path) -> Path:
 def checkpoints(out: Path, case: Case, machine: Machine) -> Iterator[Callable[[Plan], None]]:
     """A function that keeps a plan, with no word of the patient. The file stays only if the run is interrupted."""
     path, nameless = checkpoint_of(out), evolve(case, identity={})
-    resumed, nameless = path.exists(), evolve(nameless, identity=completed(nameless))
+    resumed, identity = path.exists(), meanwhile(lambda: completed(nameless))
 
     def keep(plan: Plan) -> None:
         with suppress(OSError, SteadybeamError), replacing(path) as staged:
-            write_plan(staged, plan, nameless, machine)
+            write_plan(staged, plan, evolve(nameless, identity=identity()), machine)
 
     try:
         yield keep

@@ -88,11 +88,11 @@ def judge(goal: Goal, histograms: Sequence[Dvh], scenarios: Sequence[Scenario], 
 def metrics(dvhs: Dvhs) -> dict[str, dict[str, dict[str, float]]]:
     """`[structure][statistic][nominal | min | max | mean]` over the scenarios, in Gy."""
 
-    def spread(histograms: Sequence[Dvh], name: str) -> dict[str, float]:
-        values = [statistic(h, Metric.parse(name), np.nan) for h in histograms]
+    def spread(histograms: Sequence[Dvh], metric: Metric) -> dict[str, float]:
+        values = [statistic(h, metric, np.nan) for h in histograms]
         return {"nominal": values[0], "min": min(values), "max": max(values), "mean": float(np.mean(values))}
 
-    return {label: {name: spread(histograms, name) for name in REPORTED} for label, histograms in dvhs.items()}
+    return {label: {name: spread(own, Metric.parse(name)) for name in REPORTED} for label, own in dvhs.items()}
 
 
 def voxelwise_metrics(evaluation: Evaluation) -> dict[str, dict[str, dict[str, float]]]:

@@ -41,13 +41,13 @@ def loss_per_mm(energy_mev: ArrayLike) -> Array:
     return np.asarray(_channels(energy_mev).sum(0))
 
 
+_MEAN_FREE_PATHS = water.integral(loss_per_mm(water.ENERGIES_MEV) / water.stopping_power(water.ENERGIES_MEV))
+
+
 def survival(range_mm: float, depth_mm: ArrayLike) -> Array:
     """The share of protons that reach a depth with no reaction."""
-    mean_free_paths = water.integral(loss_per_mm(water.ENERGIES_MEV) / water.stopping_power(water.ENERGIES_MEV))
-    start, end = (
-        np.interp(water.energy_mev(left), water.ENERGIES_MEV, mean_free_paths)
-        for left in (range_mm, range_mm - np.asarray(depth_mm))
-    )
+    left_mm = range_mm, range_mm - np.asarray(depth_mm)
+    start, end = (np.interp(water.energy_mev(left), water.ENERGIES_MEV, _MEAN_FREE_PATHS) for left in left_mm)
     return np.asarray(np.exp(end - start))
 
 

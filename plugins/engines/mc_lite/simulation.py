@@ -26,6 +26,7 @@ GROWTH = 5  # of the protons in one step, at most: one heavy track can make a sh
 MOST_PROTONS = 4_000_000_000  # for a requested uncertainty; the uncertainty reached is what is reported
 CHUNK = 300_000  # protons in a piece of work, at most...
 TASKS = 16  # ...and less where there would be too few pieces for the threads
+TAPER = 1.5  # the pieces shrink towards the last, so that the threads finish together
 MOST_SHEETS = 4_000  # in one lattice rule
 ROULETTE = 0.4  # of the mean weight
 TREATED = 0.2  # of the highest dose
@@ -55,11 +56,12 @@ class Budget:
             each = (self.counts * np.minimum(self.weights / (sheets[:, None] * least), 1)).sum(1)
             low, high = (scale, high) if sheets @ each < protons else (low, scale)
         chunks: list[list[Batch]] = []
-        cuts, done = np.ceil(protons / size), 0.0
+        cuts, done = np.ceil(TAPER * protons / size), 0.0
         for source, count, per_sheet in zip(self.sources, sheets.astype(int), each, strict=True):
             parts = min(count // 2, int(max(count * per_sheet / size, count / MOST_SHEETS)) + 1)
             for part in 2 * np.diff(np.arange(parts + 1) * (count // 2) // parts):
-                if not chunks or done + part * per_sheet / 2 >= len(chunks) * (sheets @ each) / cuts:
+                left = max(1 - len(chunks) / cuts, 0) ** TAPER
+                if not chunks or done + part * per_sheet / 2 >= (1 - left) * (sheets @ each):
                     chunks.append([])
                 chunks[-1].append((source, int(part), 1 / count))
                 done += part * per_sheet

@@ -65,13 +65,13 @@ def padded(block: Block) -> int:
 
 
 @step
-def _place(axis: Axis, mm: F) -> tuple[I, bool]:
+def _place(axis: Axis, mm: F) -> tuple[I, np.bool]:
     cell = (mm - axis.low_mm) * axis.per_mm
     return I(I(min(max(cell, F(0)), axis.cells - F(1))) * axis.stride), (cell >= F(0)) & (cell < axis.cells)
 
 
 @step
-def _nearest(lattice: Lattice, block: Block, lane: int) -> tuple[I, bool]:
+def _nearest(lattice: Lattice, block: Block, lane: int) -> tuple[I, np.bool]:
     """The flat index of the cell that is nearest to a lane's proton, and whether that is inside it."""
     i, in_p = _place(lattice[0], block.p[lane])
     j, in_q = _place(lattice[1], block.q[lane])

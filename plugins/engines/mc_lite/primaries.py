@@ -38,6 +38,7 @@ def transport(world: World, block: Block, pool: Block, kicks: Array, random: Gen
         blocks.score(world, block)
         if done % EVERY == first:
             _make_secondaries(world, block, pool, random, secondary_weight)
+        if done % EVERY == EVERY - 1:  # not with `first`, or a leap would tie the secondaries to certain depths
             blocks.sweep(world, block, world.stack.thickness_mm)
             if not block.count:
                 return

@@ -18,7 +18,8 @@ from steadybeam.core.physics.water import AIR_SPR
 from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array, Grid, Volume
 
-F, U = np.float32, np.uint64
+F = np.float32
+U = np.uint64
 THICKEST_MM = 3.01
 THIN_MM = 3.0  # of water, such as clothes: the slabs before the dose grid that hold no more are taken in one step
 CLEAR_MM = 5.0  # the voxels of `clearance_mm`

@@ -56,19 +56,11 @@ class LayerSource:
         low_mm = self.bounds_mm[0] - moved[:2] + moved[2] * axes[2, :2] / axes[2, 2]
         phase_mm = (uniform[:, 3:] * self.pitch_mm - (normal[:, 1:] * reach_mm) @ across - low_mm) % self.pitch_mm
         shape = np.ceil(np.ptp(self.bounds_mm, axis=0) / self.pitch_mm).astype(int)
-        return Sheets(
-            self.z_mm,
-            (self.pitch_mm[0], self.pitch_mm[1]),
-            (int(shape[0]), int(shape[1])),
-            low_mm + phase_mm,
-            draws[:, 0] * self.offset_mm,
-            draws[:, 0] * self.tilt_rad,
-            self.pencil.range_mm + self.pencil.range_sigma_mm * normal[:, 0],
-            draws[:, 1:] @ (across / axes[2, 2]).astype(np.float32),
-            share,
-            least_weight,
-            SECONDARY_WEIGHT * least_weight,
-        )
+        lattice = self.z_mm, (self.pitch_mm[0], self.pitch_mm[1]), (int(shape[0]), int(shape[1])), low_mm + phase_mm
+        range_mm = self.pencil.range_mm + self.pencil.range_sigma_mm * normal[:, 0]
+        starts = draws[:, 0] * self.offset_mm, draws[:, 0] * self.tilt_rad, range_mm
+        kicks = draws[:, 1:] @ (across / axes[2, 2]).astype(np.float32)
+        return Sheets(*lattice, *starts, kicks, share, least_weight, SECONDARY_WEIGHT * least_weight)
 
     def nozzle_for(self, shift_mm: Vector) -> Nozzle:
         """The patient stays where they are in the grid, so the beam moves the other way."""

@@ -167,3 +167,21 @@ def test_thin_matter_far_before_the_dose_grid_slows_only_the_protons_that_cross_
     lost_mev = [mev(bare, x_mm) - mev(bare + sheet, x_mm) for x_mm in (-15, 15)]
     path_mm = 1.5 / abs(np.cos(np.radians(gantry_deg)))
     assert lost_mev == pytest.approx([0, 0.789 * path_mm], abs=0.2)  # PSTAR: 0.789 MeV/mm at 90 MeV
+
+
+@pytest.mark.parametrize("gantry_deg", [0, 40])
+def test_leaps_over_the_air_leave_the_dose_in_the_body_as_it_is(gantry_deg):
+    """Behind a range shifter, through a plate and a gap of air to a block. With no `body`, every step is taken."""
+    body = box(GRID, (0, 35, 0), (40, 25, 40))
+    spr = Volume(GRID, np.maximum(body + box(GRID, (0, -50, 0), (60, 2, 60)), water.AIR_SPR))
+    machine = parallel_machine(range_shifters=(RangeShifter("RS", 40.0),))
+    plan = one_layer(105, FIELD, gantry_deg, isocentre_mm=(0, 20, 0), shifter=ShifterSetting("RS", 200))
+    stepped, leapt = (
+        dose(McLite(), plan, spr, machine, protons=500_000, body=own) for own in (None, Volume(GRID, body))
+    )
+    gap = np.s_[:, 15:25]
+    assert leapt.gy[gap].sum() < 0.8 * stepped.gy[gap].sum()
+    stepped, leapt = stepped.gy * body, leapt.gy * body
+    assert leapt.sum() == pytest.approx(stepped.sum(), rel=0.002)
+    for axes in (0, 2), (1, 2), (0, 1):
+        assert leapt.sum(axes) == pytest.approx(stepped.sum(axes), abs=0.012 * stepped.sum(axes).max())

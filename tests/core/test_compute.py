@@ -10,9 +10,10 @@ import scipy.ndimage
 from hypothesis import given
 from hypothesis import strategies as st
 
-from steadybeam.core.compute import parallel_map, threads, together
+from steadybeam.core.compute import meanwhile, parallel_map, threads, together
 from steadybeam.core.physics.filters import bell, filtered
 from steadybeam.core.physics.rays import trilinear
+from steadybeam.core.values.grid import Grid, Volume
 
 SHAPES = st.tuples(*[st.integers(2, 24)] * 3)
 
@@ -31,6 +32,25 @@ def test_an_inner_map_gets_the_idle_threads():
     with threads(2):
         (arrivals,) = together(lambda: together(both.wait, both.wait))
     assert sorted(arrivals) == [0, 1]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_what_is_done_meanwhile_is_done_once_even_if_every_thread_waits_for_its_own(count):
+    def asked_twice(number):
+        result = meanwhile(lambda: done.append(number) or number)
+        return result(), result()
+
+    done = []
+    with threads(count):
+        assert list(parallel_map(asked_twice, range(6))) == [(number, number) for number in range(6)]
+    assert sorted(done) == list(range(6))
+
+
+def test_a_large_volume_is_averaged_onto_coarser_voxels_in_bands():
+    grid, values = Grid((0, 0, 0), (1, 1, 2), (150, 140, 68)), np.random.default_rng(0).random((150, 140, 68))
+    with threads(2):
+        found = Volume(grid, values).on(grid.respaced((3, 2, 4))).values
+    assert found == pytest.approx(values.reshape(50, 3, 70, 2, 34, 2).mean((1, 3, 5)), abs=1e-5)
 
 
 def test_the_first_item_that_fails_is_the_one_that_is_reported():

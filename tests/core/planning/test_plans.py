@@ -49,6 +49,22 @@ def test_few_protons_give_the_worst_statistics_that_many_give():
     assert all(0 < verdict.error < 0.5 for verdict in result.evaluation.verdicts)
 
 
+def test_only_scenarios_that_no_beam_can_tell_apart_share_their_protons(usual):
+    """The beams run along x. A shift along one beam alone brings the patient nearer to its source."""
+    shifts = [(0, 0, 0), (0, 4, 0), (0, 0, 4), (12, 4, 0), (12, 0, 0)]
+    settings = FAST | {"engine": "mc-lite", "scenarios": {"list": [{"shift_mm": each} for each in shifts]}}
+    settings["prescription"], one = {"dose_gy": 40, "fractions": 35}, evolve(usual.plan, beams=usual.plan.beams[:1])
+    shared, plain = (
+        planning.evaluate(CASE, one, settings | {"accuracy": {"protons": 600_000, "denoise": denoise}}).evaluation
+        for denoise in (True, False)
+    )
+    assert [bool(count) for count in shared.protons] == [True, True, True, False, False] and all(plain.protons)
+    ours, theirs = (np.array([each.mean_gy for each in found.dvhs["ctv"]]) for found in (shared, plain))
+    assert ours == pytest.approx(theirs, rel=0.004) and abs(ours[4] / ours[0] - 1) > 0.007
+    turned = evolve(one, beams=(*one.beams, evolve(one.beams[0], gantry_deg=45, number=2)))
+    assert all(planning.evaluate(CASE, turned, settings | {"accuracy": {"protons": 50_000}}).evaluation.protons)
+
+
 def test_a_robust_plan_holds_where_a_nominal_one_fails(usual):
     nominal = plan(scenarios={"list": [{}]})
     moved = planning.evaluate(CASE, nominal.plan, FAST)

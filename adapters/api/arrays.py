@@ -45,10 +45,8 @@ class Layout(Orientation):
         )
         axes = np.abs(steps).argmax(1)
         straight = steps * np.eye(3)[axes]
-        require(
-            len(set(axes)) == 3 and (np.array(shape) @ np.abs(steps - straight)).max() <= TILT_MM,
-            "The image is tilted or rotated against the patient's axes. Resample it to plain axial slices.",
-        )
+        square = len(set(axes)) == 3 and (np.array(shape) @ np.abs(steps - straight)).max() <= TILT_MM
+        require(square, "The image is tilted or rotated against the patient's axes. Resample it to plain axial slices.")
         return cls(*oriented(shape, steps, origin))
 
     def case(self, hu: ArrayLike, rois: Sequence[Roi], position: str = "HFS", simulated: bool = False) -> Case:
@@ -101,10 +99,8 @@ def case_from_arrays(
     """
     values, kinds = _numbers(hu, "The CT"), kinds or {}
     layout = Layout.of(values.shape, spacing_mm, origin_mm, axes)
-    require(
-        isinstance(masks, Mapping) and all(isinstance(name, str) for name in masks),
-        "`masks` maps each ROI's name to its mask, such as {'CTV': mask}.",
-    )
+    are_named = isinstance(masks, Mapping) and all(isinstance(name, str) for name in masks)
+    require(are_named, "`masks` maps each ROI's name to its mask, such as {'CTV': mask}.")
     for name in kinds.keys() - masks.keys():
         raise unknown("mask in `kinds`", name, masks)
     rois = [layout.roi(name, mask, kinds.get(name, "")) for name, mask in masks.items()]

@@ -77,10 +77,8 @@ def new_plugin(name: str, family: str = "engine", *, registry: Registry | None =
     if family not in FAMILIES:
         raise unknown("family", family, FAMILIES)
     for other in (registry or Registry.discover()).components:
-        require(
-            (other.family, other.name) != (family, name),
-            f"{other.package} already offers the {family} '{name}'. Choose another name.",
-        )
+        is_free = (other.family, other.name) != (family, name)
+        require(is_free, f"{other.package} already offers the {family} '{name}'. Choose another name.")
     return package_files(name, family)
 
 

@@ -61,15 +61,11 @@ def save_patient(patient: PatientFolder, result: PlanResult, settings: Mapping[s
 def read_outcome(patient: PatientFolder, roles: Sequence[str], earlier: bool) -> PatientOutcome:
     try:
         inputs = read_keys(patient.result / "inputs.json", "files")
-        require(
-            {*inputs["files"]} <= {*file_marks(patient.folder)},
-            f"Its files have changed since it was planned. Move '{patient.result}' away to plan it again.",
-        )
+        as_then = {*inputs["files"]} <= {*file_marks(patient.folder)}
+        require(as_then, f"Its files have changed since it was planned. Move '{patient.result}' away to plan it again.")
         summary = read_keys(patient.result / "summary.json", *FIGURES, versioned=False)
-        require(
-            all((patient.result / name).is_file() for name in ("RP.dcm", "RD.dcm", "report.html")),
-            f"A file of '{patient.result}' is missing. Move that folder away to plan it again.",
-        )
+        complete = all((patient.result / name).is_file() for name in ("RP.dcm", "RD.dcm", "report.html"))
+        require(complete, f"A file of '{patient.result}' is missing. Move that folder away to plan it again.")
     except (SteadybeamError, OSError) as error:
         return PatientOutcome(patient.label, without_names(str(error), patient.folder, patient.label))
     metrics = {role: values for role, values in summary["metrics"].items() if role in (*roles, *RINGS)}

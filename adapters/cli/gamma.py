@@ -45,10 +45,8 @@ def gamma(
     region, stored = None, read_stored_dose(reference).absolute(f"'{reference}'")
     if case and roi is not None:
         patient = read_case(case)
-        require(
-            same_frame or stored.frame_of_reference in ("", patient.frame_of_reference),
-            f"'{case}' is in another frame of reference than the reference dose. Give the dose's own case.",
-        )
+        fits = same_frame or stored.frame_of_reference in ("", patient.frame_of_reference)
+        require(fits, f"'{case}' is in another frame of reference than the reference dose. Give the dose's own case.")
         region = find(patient.rois, roi)
     given: dict[str, Any] = {"dose_percent": dose_percent, "distance_mm": distance_mm, "cutoff_percent": cutoff_percent}
     given |= {"local": local, "normalisation_gy": normalisation_gy, "rbe": rbe, "fractions": fractions, "scale": scale}

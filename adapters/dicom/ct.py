@@ -77,10 +77,8 @@ def _from_the_sides(flags: Array) -> Array:
 def _frames(file: File) -> list[Frame]:
     with file.reading() as data:
         own_groups = items(data, "PerFrameFunctionalGroupsSequence")
-        require(
-            int(data.get("NumberOfFrames") or 1) == (len(own_groups) or 1),
-            "The file does not say where each of its frames lies. Export the CT as single slices.",
-        )
+        all_placed = int(data.get("NumberOfFrames") or 1) == (len(own_groups) or 1)
+        require(all_placed, "The file does not say where each of its frames lies. Export the CT as single slices.")
         frames = [Dataset() for _ in own_groups]
         for frame, own in zip(frames, own_groups, strict=True):
             frame.Rows, frame.Columns = data.Rows, data.Columns

@@ -199,8 +199,6 @@ def plane_of(data: Dataset) -> Plane:
     along_row, along_column = exactly(6, data, "ImageOrientationPatient").reshape(2, 3)
     steps = np.array([along_column, along_row]) * exactly(2, data, "PixelSpacing")[:, None]
     corner, lengths = exactly(3, data, "ImagePositionPatient"), np.abs(steps).max(1)
-    require(
-        lengths.min() > 1e-3 and max(*lengths, *np.abs(corner)) < 1e5,
-        "The pixel spacing, orientation or position is not that of a patient. Export the file again.",
-    )
+    plausible = lengths.min() > 1e-3 and max(*lengths, *np.abs(corner)) < 1e5
+    require(plausible, "The pixel spacing, orientation or position is not that of a patient. Export the file again.")
     return Plane(corner, steps, (int(data.Rows), int(data.Columns)))

@@ -124,9 +124,7 @@ def _planes(data: Dataset) -> list[Plane]:
     offsets, direction = exactly(count, data, "GridFrameOffsetVector"), first.normal
     # Offsets that start at zero run along the normal. Any others are the patient's z (PS3.3 C.8.8.3.2).
     if abs(offsets[0]) > SAME_PLANE_MM:
-        require(
-            abs(offsets[0] - first.corner_mm[2]) <= SAME_PLANE_MM and abs(direction[2]) > 0.99,
-            "Its GridFrameOffsetVector starts neither at zero nor at the first plane's z. Export it again.",
-        )
+        placed = abs(offsets[0] - first.corner_mm[2]) <= SAME_PLANE_MM and abs(direction[2]) > 0.99
+        require(placed, "Its GridFrameOffsetVector starts neither at zero nor at the first plane's z. Export it again.")
         direction = np.array([0, 0, 1])
     return [evolve(first, corner_mm=first.corner_mm + offset * direction) for offset in offsets - offsets[0]]

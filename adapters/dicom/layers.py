@@ -82,10 +82,8 @@ def read_layers(beam: Dataset, label: str, meterset: float | None) -> tuple[tupl
     """The layers, holding only spots with weight, and what in them is not modelled."""
     points = items(beam, "IonControlPointSequence")
     declared = number(beam, "NumberOfControlPoints")
-    require(
-        declared in (None, len(points)),
-        f"{label} declares {declared or 0:g} control points and lists {len(points)}. {_AGAIN}",
-    )
+    as_declared = declared in (None, len(points))
+    require(as_declared, f"{label} declares {declared or 0:g} control points and lists {len(points)}. {_AGAIN}")
     parsed = list(_control_points(beam))
     sums = np.array([layer.meterset.sum() for layer, _ in parsed])
     running = np.array([number(point, "CumulativeMetersetWeight") for point in points], float)  # NaN where empty

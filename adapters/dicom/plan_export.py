@@ -23,10 +23,8 @@ from steadybeam.core.values.plan import Beam, Layer, Plan
 def write_plan(path: Path, plan: Plan, case: Case, machine: Machine, new_uid: str = "") -> str:
     """Write the spots that have weight, and return the SOPInstanceUID, which is new."""
     identity = completed(case)
-    require(
-        plan.frame_of_reference in ("", case.frame_of_reference, identity["FrameOfReferenceUID"]),
-        "The plan is in another frame of reference than the case. Export it with its own case.",
-    )
+    same_frame = plan.frame_of_reference in ("", case.frame_of_reference, identity["FrameOfReferenceUID"])
+    require(same_frame, "The plan is in another frame of reference than the case. Export it with its own case.")
     for beam in plan.beams:
         require(not beam.unmodelled, f"Beam {beam.number} has {', '.join(beam.unmodelled)}, which an export loses.")
     require((plan.weights >= 0).all(), "Cannot export spot weights that are negative or not numbers.")

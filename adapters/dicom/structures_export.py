@@ -30,7 +30,7 @@ def structure_set(
     case: Case, identity: Mapping[str, Any], series: str = "", images: Sequence[str] = ()
 ) -> dict[str, Any]:
     """The elements of a new one, on a CT series with an image for each slice, or else in its frame of reference."""
-    frame, (date, time) = identity["FrameOfReferenceUID"], now()
+    frame = identity["FrameOfReferenceUID"]
     slices = [reference(uid.CTImageStorage, image) for image in images]
     placed = dataset(FrameOfReferenceUID=frame)
     if series:
@@ -40,14 +40,19 @@ def structure_set(
     rois = case.numbered or {1: Roi("None", None)}  # a structure set must list at least one
     at = _nearest(dict(zip(case.ct.grid.centres(2), slices, strict=False)), case.ct.grid)
     listed = zip(*(_items(key, roi, frame, case.ct.grid, at) for key, roi in rois.items()), strict=True)
-    return header(identity, case.simulated, uid.RTStructureSetStorage, "RTSTRUCT") | {
+    elements = header(identity, case.simulated, uid.RTStructureSetStorage, "RTSTRUCT")
+    elements |= _stamp(identity, "SIMULATED" if case.simulated else "RESEARCH")
+    elements["ReferencedFrameOfReferenceSequence"] = [placed]
+    return elements | dict(zip(_SEQUENCES, map(list, listed), strict=True))
+
+
+def _stamp(identity: Mapping[str, Any], label: str) -> dict[str, Any]:
+    made = dict(zip(("StructureSetDate", "StructureSetTime"), now(), strict=True))
+    return {
         "SOPInstanceUID": identity[STRUCTURE_SET],
-        "StructureSetLabel": "SIMULATED" if case.simulated else "RESEARCH",
-        "StructureSetDate": date,
-        "StructureSetTime": time,
-        "ReferencedFrameOfReferenceSequence": [placed],
-        **dict(zip(_SEQUENCES, map(list, listed), strict=True)),
+        "StructureSetLabel": label,
         "ApprovalStatus": "UNAPPROVED",
+        **made,
     }
 
 
@@ -79,7 +84,7 @@ def write_amended(path: Path, case: Case, amended: Sequence[Roi]) -> Case:
 
 def _amended_copy(case: Case, changed: Sequence[Roi], identity: Mapping[str, Any]) -> Dataset:
     """Contours that were drawn stay as they are: tracing them anew would lose thin walls."""
-    data, (date, time) = pydicom.dcmread(BytesIO(case.structure_set), force=True), now()
+    data = pydicom.dcmread(BytesIO(case.structure_set), force=True)
     drawn = (each for each in items(data, "ROIContourSequence", "ContourSequence") if each.get("ContourImageSequence"))
     images = {z: contour.ContourImageSequence[0] for contour in drawn for z in numbers(contour, "ContourData")[2:3]}
     listed = {number(item, "ROINumber") for item in items(data, "StructureSetROISequence")}
@@ -95,18 +100,9 @@ def _amended_copy(case: Case, changed: Sequence[Roi], identity: Mapping[str, Any
         item.ObservationNumber = count
     for keyword in _REVIEW:
         data.pop(keyword, None)
-    data.update(
-        dataset(
-            PredecessorStructureSetSequence=[reference(uid.RTStructureSetStorage, data.SOPInstanceUID)],
-            SOPInstanceUID=identity[STRUCTURE_SET],
-            SeriesInstanceUID=uid.generate_uid(),
-            SeriesDescription=RESEARCH,
-            StructureSetLabel="RESEARCH",
-            StructureSetDate=date,
-            StructureSetTime=time,
-            ApprovalStatus="UNAPPROVED",
-        )
-    )
+    earlier = [reference(uid.RTStructureSetStorage, data.SOPInstanceUID)]
+    data.update(dataset(**_stamp(identity, "RESEARCH"), PredecessorStructureSetSequence=earlier))
+    data.update(dataset(SeriesInstanceUID=uid.generate_uid(), SeriesDescription=RESEARCH))
     return data
 
 

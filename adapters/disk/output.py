@@ -32,10 +32,8 @@ def check_unused(path: Path, *ignored: str, file: bool = False) -> None:
         what = " and is a folder, where a file is wanted" if path.is_dir() else ""
         require(not os.path.lexists(path), f"'{path}' already exists{what}. Choose another name, or move it away.")
     held = (item.name for item in path.iterdir() if not STAGED.fullmatch(item.name)) if path.is_dir() else ()
-    require(
-        not path.exists() or (path.is_dir() and all(name in ignored for name in held)),
-        f"'{path}' already exists and is not empty. Choose another --out, or move it away.",
-    )
+    is_free = not path.exists() or (path.is_dir() and all(name in ignored for name in held))
+    require(is_free, f"'{path}' already exists and is not empty. Choose another --out, or move it away.")
 
 
 def resolved(path: Path | str) -> Path:

@@ -125,10 +125,8 @@ def _table(lines: list[Line]) -> Array:
     require(len(lines) > 2, f"'{TABLE}' needs the number of energies, the column names, and a row for each energy.")
     (first, count), (second, header), *rows = lines
     names = header.casefold().split()
-    require(  # MCsquare reads by position, so with other names or another order the two codes might disagree
-        len(names) in (11, 18) and names == [name.casefold() for name in COLUMNS[: len(names)]],
-        f"line {second}: the columns must be, in this order: {' '.join(COLUMNS)}.",
-    )
+    in_order = len(names) in (11, 18) and names == [name.casefold() for name in COLUMNS[: len(names)]]
+    require(in_order, f"line {second}: the columns must be, in this order: {' '.join(COLUMNS)}.")
     for number, row in rows:
         found = len(row.split())
         require(found == len(names), f"line {number} has {found} values, not {len(names)}. Is the file cut short?")

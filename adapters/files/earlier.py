@@ -39,10 +39,8 @@ def read_earlier(folder: Path, stated: Settings, on_top: bool) -> tuple[Plan, di
     angles = {(beam.gantry_deg, beam.couch_deg) for beam in plan.beams}
     named = stated.get("beams", ())
     beams = () if isinstance(named, str) else structure(named, tuple[BeamSettings, ...], "the setting 'beams'")
-    require(
-        not beams or angles == {(b.gantry_deg % 360, b.couch_deg % 360) for b in beams},
-        f"--from keeps the beams of '{folder}', and the settings give others. Leave out one of the two.",
-    )
+    unchanged = not beams or angles == {(b.gantry_deg % 360, b.couch_deg % 360) for b in beams}
+    require(unchanged, f"--from keeps the beams of '{folder}', and the settings give others. Leave out one of the two.")
     settings = _inherited(read_keys(summary, "config", versioned=False)["config"], stated) if summary.exists() else {}
     return plan, settings
 

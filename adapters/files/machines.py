@@ -86,10 +86,8 @@ def _from_toml(text: str) -> Machine:
     content = parse_toml(text, "it is not an MCsquare BDL, and")
     stated = type(content.get("version")) is int
     require(stated, f"it states no format. A machine file starts with 'version = {VERSION}'.")
-    require(
-        content["version"] == VERSION,
-        f"it is in format {content['version']!r}, and this version reads {VERSION}. Upgrade steadybeam.",
-    )
+    readable = content["version"] == VERSION
+    require(readable, f"it is in format {content['version']!r}, and this version reads {VERSION}. Upgrade steadybeam.")
     file = structure(content, _File, "the file")
     rows = sorted(file.energies, key=lambda row: row.nominal_mev)
     require(len({len(row.gaussians) for row in rows}) == 1, "list energies, each with the same number of Gaussians.")

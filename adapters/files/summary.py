@@ -6,6 +6,7 @@ from steadybeam.core.contracts.options import unstructure
 from steadybeam.core.evaluation.dvh import metrics, voxelwise_metrics
 from steadybeam.core.evaluation.job import Job
 from steadybeam.core.evaluation.outcomes import DoseResult, PlanResult, plugins_used, versions
+from steadybeam.core.values.case import Case
 from steadybeam.core.values.goals import VARIABLE
 from steadybeam.core.values.plan import Beam
 from steadybeam.core.values.results import ACCUMULATED
@@ -34,14 +35,7 @@ def summarise(result: PlanResult | DoseResult) -> dict[str, Any]:
         "spots": plan.spots,
         "layers": plan.layers,
         "delivery_time_s": job.machine.delivery_time_s(plan),
-        "beams": [
-            {
-                **beam_figures(beam),
-                "range_shifter": next((layer.shifter.id for layer in beam.layers if layer.shifter), None),
-                "boluses": [scene.case.numbered[number].name for number in sorted(beam.boluses)],
-            }
-            for beam in plan.beams
-        ],
+        "beams": [_beam(beam, scene.case) for beam in plan.beams],
         "components": plugins_used(result),
         "config": unstructure(job.config),
         "versions": versions(),
@@ -61,15 +55,8 @@ def _of_plan(result: PlanResult) -> dict[str, Any]:
         "prescription_gy": result.job.config.prescription.dose_gy,
         "goals_met": result.goals_met,
         "goals": [
-            {
-                "goal": str(v.goal),
-                "value": v.value,
-                "uncertainty": v.error,
-                "unit": v.goal.unit,
-                "met": v.met,
-                "worst_scenario": v.where,
-                "priority": v.goal.rank or None,
-            }
+            {"goal": str(v.goal), "value": v.value, "uncertainty": v.error, "unit": v.goal.unit, "met": v.met}
+            | {"worst_scenario": v.where, "priority": v.goal.rank or None}
             for v in evaluation.verdicts
         ],
         "metrics": spread,
@@ -115,6 +102,12 @@ def _evaluation(job: Job, protons: tuple[int, ...], percents: tuple[float, ...])
         "protons_by_scenario": list(protons),
         "uncertainty_percent_by_scenario": list(percents),
     }
+
+
+def _beam(beam: Beam, case: Case) -> dict[str, Any]:
+    shifter = next((layer.shifter.id for layer in beam.layers if layer.shifter), None)
+    boluses = [case.numbered[number].name for number in sorted(beam.boluses)]
+    return beam_figures(beam) | {"range_shifter": shifter, "boluses": boluses}
 
 
 def beam_figures(beam: Beam) -> dict[str, Any]:

@@ -68,10 +68,8 @@ def write_dose(
 
     require(unit in PER_GY, f"`unit` is the one that Eclipse is set to, 'Gy' or 'cGy', not {unit!r}.")
     require(0 < len(plan_id) <= LONGEST_ID, f"A plan's ID has 1 to {LONGEST_ID} characters, unlike '{plan_id}'.")
-    require(
-        all(plan.Id.casefold() != plan_id.casefold() for plan in course.PlanSetups),
-        f"The course already has a plan '{plan_id}', which is left as it is. Choose another ID.",
-    )
+    is_free = all(plan.Id.casefold() != plan_id.casefold() for plan in course.PlanSetups)
+    require(is_free, f"The course already has a plan '{plan_id}', which is left as it is. Choose another ID.")
     plan = course.AddExternalPlanSetup(structure_set)
     try:
         plan.Id = plan_id
@@ -123,10 +121,8 @@ def _fill(pyesapi: Any, evaluation: Any, dose: Volume, prescription_gy: float) -
     )
     low, high = layout.grid.bounds_mm + np.outer((-1, 1), layout.grid.spacing_mm)
     hot = dose.trimmed(prescription_gy / 2)
-    require(
-        not hot or ((hot.grid.bounds_mm >= low) & (hot.grid.bounds_mm <= high)).all(),
-        "Eclipse's dose grid does not cover the dose. Check that the dose belongs to this structure set.",
-    )
+    covered = not hot or ((hot.grid.bounds_mm >= low) & (hot.grid.bounds_mm <= high)).all()
+    require(covered, "Eclipse's dose grid does not cover the dose. Check that the dose belongs to this structure set.")
     stored = np.rint(gy.astype(float) / step_gy).astype(int)
     for index in range(stored.shape[2]):
         plane = pyesapi.Array.CreateInstance(pyesapi.Int32, *stored.shape[:2])
@@ -143,10 +139,8 @@ def _check_beam(theirs: Any, ours: Beam) -> None:
     _compare(f"the gantry or couch angle {of}", (angles + 180) % 360, [180, 180], 0.05)
     _compare(f"the isocentre {of}", _xyz(theirs.IsocenterPosition), ours.isocentre_mm, 0.05)
     shifters = {layer.shifter.id for layer in ours.layers if layer.shifter}
-    require(
-        {shifter.Id for shifter in theirs.RangeShifters} == shifters,
-        f"Eclipse holds another range shifter than was planned in beam {ours.number}. Do not use this plan.",
-    )
+    same = {shifter.Id for shifter in theirs.RangeShifters} == shifters
+    require(same, f"Eclipse holds another range shifter than was planned in beam {ours.number}. Do not use this plan.")
     _check_devices(theirs, ours)
     mu_per_weight = theirs.Meterset.Value / (points[-1].MetersetWeight or np.nan)
     spots = ((point.NominalBeamEnergy, spot) for point in points for spot in point.FinalSpotList if spot.Weight > 0)

@@ -172,10 +172,8 @@ def _layout(ct: dict[str, Any], shape: tuple[int, ...]) -> Layout:
 def _roi(layout: Layout, shape: tuple[int, ...], name: str, kind: str, phases: Array) -> Roi:
     index = (phases.flat[0] if phases.dtype == object and phases.size else phases).ravel()
     mask = np.zeros(layout.grid.size, bool)
-    require(
-        ((index >= 1) & (index <= len(mask)) & (index % 1 == 0)).all(),
-        f"'{name}' lists voxels that the ct does not have. Use the cst that belongs to this ct.",
-    )
+    in_ct = ((index >= 1) & (index <= len(mask)) & (index % 1 == 0)).all()
+    require(in_ct, f"'{name}' lists voxels that the ct does not have. Use the cst that belongs to this ct.")
     mask[index.astype(np.intp) - 1] = True
     return layout.roi(str(name), mask.reshape(shape, order="F"), KINDS.get(kind.upper(), ""))
 

@@ -46,21 +46,12 @@ def _beam(beam: Beam, machine: Machine) -> dict[str, Any]:
     rays = []
     for place, members in spots.items():
         (energies, weights, shifters), position_mm = zip(*members, strict=True), np.array(place)
-        rays.append(
-            {
-                "rayPos_bev": position_mm,
-                "targetPoint_bev": 2 * position_mm - source_mm,
-                "rayPos": position_mm @ to_patient,
-                "targetPoint": (2 * position_mm - source_mm) @ to_patient,
-                "energy": list(energies),
-                "weight": list(weights),
-                "rangeShifter": list(shifters),
-                "focusIx": [1] * len(members),
-                "numParticlesPerMU": [PROTONS_PER_WEIGHT] * len(members),
-                "minMU": [0.0] * len(members),
-                "maxMU": [np.inf] * len(members),
-            }
-        )
+        places = {"rayPos": position_mm, "targetPoint": 2 * position_mm - source_mm}
+        ray: dict[str, Any] = {f"{name}_bev": mm for name, mm in places.items()}
+        ray |= {name: mm @ to_patient for name, mm in places.items()}
+        ray |= {"energy": list(energies), "weight": list(weights), "rangeShifter": list(shifters)}
+        alike = {"focusIx": 1, "numParticlesPerMU": PROTONS_PER_WEIGHT, "minMU": 0.0, "maxMU": np.inf}
+        rays.append(ray | {name: [value] * len(members) for name, value in alike.items()})
     gaps_mm = np.diff(np.unique([x for x, _, _ in spots]))
     return {
         "gantryAngle": beam.gantry_deg,

@@ -147,10 +147,8 @@ def _beams(stated: dict[str, Any]) -> Settings:
     given_mm = stated.get("iso_center")
     centres_mm = np.reshape(() if given_mm is None else given_mm, (-1, 3)).tolist() or [None]
     centres_mm *= len(gantry_deg) if len(centres_mm) == 1 else 1
-    require(
-        len(gantry_deg) == len(couch_deg) == len(centres_mm),
-        "pln.prop_stf needs a couch angle for each gantry angle, and one isocentre or one for each.",
-    )
+    paired = len(gantry_deg) == len(couch_deg) == len(centres_mm)
+    require(paired, "pln.prop_stf needs a couch angle for each gantry angle, and one isocentre or one for each.")
     beams = [
         {"gantry_deg": gantry, "couch_deg": couch} | ({"isocentre_mm": centre} if centre else {})
         for gantry, couch, centre in zip(gantry_deg, couch_deg, centres_mm, strict=True)

@@ -74,10 +74,8 @@ def read_patient(path: Path) -> PatientFields:
     patient = []
     for column in (name for name in ("patient", "patient_id") if name in table):
         for index, text in enumerate(texts := table.text(column)):
-            require(
-                text.lower() in ("", next(filter(None, texts), "").lower()),
-                f"{table.where(column, index)}: a second patient. Check one patient's fields at a time.",
-            )
+            the_same = text.lower() in ("", next(filter(None, texts), "").lower())
+            require(the_same, f"{table.where(column, index)}: a second patient. Check one patient's fields at a time.")
         patient += list(filter(None, texts))[:1]
     naming = [name for name in ("name", "field", "beam") if name in table]
     names = table.text(naming[0]) if naming else [""] * len(table.rows)

@@ -53,16 +53,10 @@ def regions_of(result: PlanResult) -> list[ShownRegion]:
     first = [key for key in dict.fromkeys([TARGET, *with_goals, *result.scene.roles, *RINGS]) if key in structures]
     own = OWN_COLOURS | dict(zip(result.scene.roles[1:-1], ORGAN_COLOURS, strict=False))
     others = _colours_unlike([colour for label, colour in own.items() if label in structures])
+    drawn = structures if len(structures) <= MOST_DRAWN else {*first[:MOST_DRAWN], *failing}
     return [
-        ShownRegion(
-            label,
-            name_of(result, label),
-            own.get(label) or next(others),
-            label in (*first[:MOST_DRAWN], *failing) or len(structures) <= MOST_DRAWN,
-            structures[label],
-            number,
-        )
-        for number, label in enumerate(list(dict.fromkeys([*first, *structures]))[:MOST])
+        ShownRegion(key, name_of(result, key), own.get(key) or next(others), key in drawn, structures[key], number)
+        for number, key in enumerate(list(dict.fromkeys([*first, *structures]))[:MOST])
     ]
 
 

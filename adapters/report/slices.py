@@ -98,16 +98,13 @@ def centre_mm(result: PlanResult) -> Array:
 
 
 def stills(ct: Volume, washes: Sequence[Wash], shapes: dict[ShownRegion, Volume], point_mm: Array) -> list[Still]:
-    return [
-        Still(
-            plane,
-            point_mm[plane.normal],
-            _picture(plane, ct.grid, _enlarged(plane, ct, point_mm).convert("L"), "jpeg", quality=85),
-            {w.key: _coloured(plane, w, w.volume, point_mm) for w in washes if w.printed and w.volume},
-            [(region, _outline(plane, shape, point_mm)) for region, shape in shapes.items()],
-        )
-        for plane in PLANES
-    ]
+    def still(plane: View) -> Still:
+        picture = _picture(plane, ct.grid, _enlarged(plane, ct, point_mm).convert("L"), "jpeg", quality=85)
+        coloured = {w.key: _coloured(plane, w, w.volume, point_mm) for w in washes if w.printed and w.volume}
+        outlines = [(region, _outline(plane, shape, point_mm)) for region, shape in shapes.items()]
+        return Still(plane, point_mm[plane.normal], picture, coloured, outlines)
+
+    return list(map(still, PLANES))
 
 
 def _enlarged(plane: View, volume: Volume, point_mm: Array, smooth: bool = True) -> Image.Image:

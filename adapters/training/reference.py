@@ -99,10 +99,8 @@ def _check_target(nominal: Volume, config: Config, case: Case) -> Grid:
     parts = [roi.coverage for roi in roles.target_of(assigned, case.rois, config.naming) if roi.coverage]
     points_mm = np.vstack([part.grid.points(np.flatnonzero(part.values >= part.values.max() / 2)) for part in parts])
     low, high = nominal.grid.bounds_mm
-    require(
-        ((points_mm >= low) & (points_mm <= high)).all(),
-        "The reference dose's grid does not hold the whole CTV. Export a larger one.",
-    )
+    holds_all = ((points_mm >= low) & (points_mm <= high)).all()
+    require(holds_all, "The reference dose's grid does not hold the whole CTV. Export a larger one.")
     median_gy, wanted_gy = float(np.median(nominal.at(points_mm))), config.prescription.dose_gy
     require(
         abs(median_gy / wanted_gy - 1) <= PRESCRIBED_WITHIN,

@@ -13,10 +13,8 @@ SMALLEST_SPOT_PROTONS = 2e6
 
 def shown_by(plan: Plan) -> Delivery:
     """The energies, MU, snout position and field that a plan uses: the machine itself may allow more."""
-    require(
-        plan.spots and all(beam.unit == "MU" for beam in plan.beams),
-        "The plan has no scanned spots in MU. Give one of the machine's treatment plans.",
-    )
+    scanned_in_mu = plan.spots and all(beam.unit == "MU" for beam in plan.beams)
+    require(scanned_in_mu, "The plan has no scanned spots in MU. Give one of the machine's treatment plans.")
     layers = [layer for beam in plan.beams for layer in beam.layers]
     painted_mu = np.concatenate([layer.meterset / layer.paintings for layer in layers])
     widest_mm = 2 * np.abs(np.concatenate([layer.xy_mm for layer in layers])).max(0)

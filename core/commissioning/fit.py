@@ -66,16 +66,12 @@ def commission(
     at, group = np.unique([output.energy_mev for output in measured.outputs], return_inverse=True)
     machine = evolve(machine, protons_per_mu=_smooth(at, np.bincount(group, protons) / np.bincount(group), rows))
 
-    return Commissioning(
-        _within(machine, *measured.span_mev),
-        each(
-            "Checking depth doses", lambda c: _check_curve(c, machine, tank, radius_mm, criteria), measured.depth_doses
-        ),
-        tuple(SpotResidual(s, _sizes_mm(machine, s.energy_mev, s.upstream_mm), criteria) for s in measured.spot_sizes),
-        each("Checking dose per MU", lambda o: _check_output(o, machine, tank, radius_mm, criteria), measured.outputs),
-        tuple(_notes(measured)),
-        criteria,
-    )
+    given = machine, tank, radius_mm, criteria
+    curves = each("Checking depth doses", lambda curve: _check_curve(curve, *given), measured.depth_doses)
+    spots = (SpotResidual(s, _sizes_mm(machine, s.energy_mev, s.upstream_mm), criteria) for s in measured.spot_sizes)
+    outputs = each("Checking dose per MU", lambda output: _check_output(output, *given), measured.outputs)
+    covered = _within(machine, *measured.span_mev)
+    return Commissioning(covered, curves, tuple(spots), outputs, tuple(_notes(measured)), criteria)
 
 
 def _notes(measured: Measurements) -> Iterator[str]:

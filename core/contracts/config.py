@@ -6,22 +6,10 @@ from typing import Any
 
 from attrs import Factory, evolve, frozen
 
+from steadybeam.core.contracts import sections
 from steadybeam.core.contracts.options import Choice, option, structure
 from steadybeam.core.contracts.registry import Registry
-from steadybeam.core.contracts.sections import (
-    AccuracySettings,
-    AutoBeamSettings,
-    BeamSettings,
-    Derived,
-    MimicTerm,
-    Naming,
-    Override,
-    Prescription,
-    SpotSettings,
-    TargetSettings,
-    Tolerances,
-    required,
-)
+from steadybeam.core.contracts.sections import BeamSettings, Prescription, TargetSettings, required
 from steadybeam.core.errors import SteadybeamError, require, unknown
 from steadybeam.core.values.goals import Goal
 from steadybeam.core.values.scenarios import ScenarioSettings
@@ -42,9 +30,11 @@ class Config:
     device: str = option("auto", "Of the Monte Carlo: `cpu`, `cuda`, or `auto` for a GPU that passes a self-test.")
     grid_mm: float | str = option(2.5, "Size of a dose voxel, or `ct` for the CT's own.")
     rois: dict[str, tuple[str, ...]] = option(Factory(dict), "For a role, an ROI's name or a list to unite.")
-    naming: Naming = option(Naming(), "The site's roles, and the names by which ROIs are found for them.")
-    derived: dict[str, Derived] = option(Factory(dict), "For a new ROI's name, how it is made from others.")
-    overrides: dict[str, Override] = option(Factory(dict), "For an ROI, the material that replaces the CT's.")
+    naming: sections.Naming = option(
+        sections.Naming(), "The site's roles, and the names by which ROIs are found for them."
+    )
+    derived: dict[str, sections.Derived] = option(Factory(dict), "For a new ROI's name, how it is made from others.")
+    overrides: dict[str, sections.Override] = option(Factory(dict), "For an ROI, the material that replaces the CT's.")
     ignored_wet_mm: float | None = option(
         None, "If set, what the CT shows outside the External is air, and a beam may cross this much of it.", low=0
     )
@@ -58,16 +48,18 @@ class Config:
     levels_from_names: bool = option(False, "With no `targets` and no dose given, reads them from the CTVs' names.")
     lone_target_gy: float | None = option(None, "Then, the dose of an only CTV whose name holds none.", low=1, high=300)
     beams: tuple[BeamSettings, ...] | str = required("The beams, or `auto` to choose them.")
-    auto_beams: AutoBeamSettings = option(AutoBeamSettings(), "What `auto` chooses from.")
-    spots: SpotSettings = option(SpotSettings(), "Spot placement.")
+    auto_beams: sections.AutoBeamSettings = option(sections.AutoBeamSettings(), "What `auto` chooses from.")
+    spots: sections.SpotSettings = option(sections.SpotSettings(), "Spot placement.")
     scenarios: ScenarioSettings = option(ScenarioSettings(), "The set-up and range errors to plan for.")
     engine: Choice = required("The dose engine that corrects and verifies.")
     optimiser_engine: Choice = required("The dose engine that the optimiser iterates with.")
-    accuracy: AccuracySettings = option(AccuracySettings(), "When a Monte Carlo engine stops.")
-    tolerances: Tolerances = option(Tolerances(), "What `check` judges by.")
+    accuracy: sections.AccuracySettings = option(sections.AccuracySettings(), "When a Monte Carlo engine stops.")
+    tolerances: sections.Tolerances = option(sections.Tolerances(), "What `check` judges by.")
     nominal_predictor: Choice = required("Predicts the nominal dose.")
     scenario_predictor: Choice = required("Predicts each scenario's dose from the nominal one.")
-    mimic: tuple[MimicTerm, ...] = option((), "Terms against the predicted doses; with none, nothing is predicted.")
+    mimic: tuple[sections.MimicTerm, ...] = option(
+        (), "Terms against the predicted doses; with none, nothing is predicted."
+    )
     quality_check: bool = option(False, "`evaluate` sets each organ's dose beside the predicted one.")
     objectives: tuple[Goal, ...] = option((), "Goals that the optimiser trades off.")
     constraints: tuple[Goal, ...] = option((), "Goals that the optimiser must meet.")

@@ -135,10 +135,8 @@ def _rows(model: Any) -> tuple[Any, Array]:
         terms = generate_standard_repn(rule.body, quadratic=False)
         require(terms.is_linear() and all(id(variable) in place for variable in terms.linear_vars), NOT_LINEAR)
         sides = [(sign, side - terms.constant) for sign, side in ((1, rule.ub), (-1, rule.lb)) if side is not None]
-        require(
-            np.isfinite([*terms.linear_coefs, *(side for _, side in sides)]).all(),
-            "A linear constraint holds NaN or infinity. Check that plugin and its options.",
-        )
+        is_finite = np.isfinite([*terms.linear_coefs, *(side for _, side in sides)]).all()
+        require(is_finite, "A linear constraint holds NaN or infinity. Check that plugin and its options.")
         if not any(terms.linear_coefs):
             require(all(sign * side >= 0 for sign, side in sides), NEVER_HOLDS)
             continue

@@ -64,10 +64,8 @@ class Calculator:
     strength: float = 1.0  # of the denoising
 
     def __attrs_post_init__(self) -> None:
-        require(
-            isinstance(self.engine, DoseEngine),
-            f"Engine '{self.name}' has no `doses`, so it cannot verify. Set it as optimiser_engine.",
-        )
+        verifies = isinstance(self.engine, DoseEngine)
+        require(verifies, f"Engine '{self.name}' has no `doses`, so it cannot verify. Set it as optimiser_engine.")
         require(
             "let" in getattr(self.engine, "offers", ()) or not self.every_let,
             f"Engine '{self.name}' offers no LET for each scenario, which a variable RBE or a goal on LET needs.",

@@ -31,12 +31,12 @@ def dvh(dose_gy: Array, structure: Structure) -> Dvh:
 def _binned(values: Array, weights: Array, low: float, high: float) -> tuple[Array, float, int]:
     """The weight in each bin, the weighted sum, and the coldest voxel that has at least half the most weight."""
     bins, total, per_gy = np.zeros(BINS), 0.0, (BINS - 0.01) / max(high - low, 1e-12)
-    least, coldest = weights.max() / 2, weights.argmax()
+    least, coldest = weights.max() / 2, int(weights.argmax())
     for voxel, value in enumerate(values):
         bins[min(max(int((value - low) * per_gy), 0), BINS - 1)] += weights[voxel]
         total += np.float64(value) * weights[voxel]
         coldest = voxel if value < values[coldest] and weights[voxel] >= least else coldest
-    return bins, total, int(coldest)
+    return bins, total, coldest
 
 
 def statistic(histogram: Dvh, metric: Metric, prescription_gy: float) -> float:

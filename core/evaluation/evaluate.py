@@ -57,14 +57,9 @@ def _summed(plans: Sequence[Plan]) -> tuple[Plan, list[str]]:
     fractions, doses_gy = sum(plan.fractions for plan in plans), [plan.prescription_gy or 0 for plan in plans]
     shares = (plan.with_weights(plan.weights * plan.fractions / fractions) for plan in plans)
     beams = [evolve(b, name=f"Plan {n}, beam {b.number}") for n, plan in enumerate(shares, 1) for b in plan.beams]
-    whole = evolve(
-        plans[0],
-        beams=tuple(evolve(beam, number=number) for number, beam in enumerate(beams, 1)),
-        fractions=fractions,
-        prescription_gy=sum(doses_gy) if all(doses_gy) else None,
-        levels_gy=(),
-        uid=", ".join(filter(None, (plan.uid for plan in plans))),
-    )
+    numbered = tuple(evolve(beam, number=number) for number, beam in enumerate(beams, 1))
+    uid, total_gy = ", ".join(filter(None, (plan.uid for plan in plans))), sum(doses_gy) if all(doses_gy) else None
+    whole = evolve(plans[0], beams=numbered, fractions=fractions, prescription_gy=total_gy, levels_gy=(), uid=uid)
     return whole, [
         f"This is the sum of {len(plans)} plans, of {' and '.join(str(plan.fractions) for plan in plans)} fractions, "
         "with the same error in all. MU and delivery time are the mean over those fractions."

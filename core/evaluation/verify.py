@@ -132,7 +132,7 @@ class Verifier:
     def _deciding(self, dvhs: Dvhs, rough: Sequence[int]) -> list[int]:
         """Of the `rough` scenarios: the worst for the target, then for the hard goals nearest their limits."""
         values = (goal_values(goal, [dvhs[TARGET][number] for number in rough], 1) for goal in DECIDING if rough)
-        numbers = [rough[pick(each)] for pick, each in zip((np.argmin, np.argmax), values, strict=False)]
+        numbers = [rough[int(pick(each))] for pick, each in zip((np.argmin, np.argmax), values, strict=False)]
         hard = (goal for goal in self.goals if goal.robust and not (goal.rank or goal.view))
         verdicts = [judge(goal, dvhs[goal.roi], self.scenarios, self.prescription_gy) for goal in hard]
         verdicts.sort(key=lambda verdict: abs(verdict.value - verdict.goal.limit) / max(verdict.goal.limit, 1))

@@ -59,22 +59,18 @@ def _registered(case: Case, other: Case, name: str, config: Config) -> Image:
     match = _match(case.ct, hu, body, moved)
     failed, folded = f"The registration of the {name} failed:", match["folded_percent"]
     cure = "Check that it is of this patient and region, in the same position."
-    require(
-        match["similarity"] >= LEAST_SIMILARITY,
-        f"{failed} the similarity of the CTs is {match['similarity']:.2f}, below {LEAST_SIMILARITY}. {cure}",
-    )
+    alike = match["similarity"] >= LEAST_SIMILARITY
+    require(alike, f"{failed} the similarity of the CTs is {match['similarity']:.2f}, below {LEAST_SIMILARITY}. {cure}")
     require(folded <= 100 * MOST_FOLDED, f"{failed} it folds {folded:.1f} % of the body. {cure}")
     drawn, back = {roi.name.casefold(): roi for roi in own if roi.coverage}, by_field(inverse(moved))
-    rois = [
-        evolve(roi, coverage=drawn[roi.name.casefold()].coverage, whole=None)
-        if roi.name.casefold() in drawn and roi.kind not in DEVICES
-        else roi
-        if roi.kind == "SUPPORT"
-        else carried(roi, ct, back, by_field(moved))
-        for roi in case.rois
-    ]
+
+    def matching(roi: Roi) -> Roi:
+        if roi.name.casefold() in drawn and roi.kind not in DEVICES:
+            return evolve(roi, coverage=drawn[roi.name.casefold()].coverage, whole=None)
+        return roi if roi.kind == "SUPPORT" else carried(roi, ct, back, by_field(moved))
+
     names = ", ".join(roi.name for roi in case.rois if roi.name.casefold() in drawn)
-    matched = evolve(case, ct=hu, rois=rois, notes=(), lacks=lacks)
+    matched = evolve(case, ct=hu, rois=list(map(matching, case.rois)), notes=(), lacks=lacks)
     return Image(name, matched, moved, {"placed": placed, **match, "own_contours": names})
 
 

@@ -37,10 +37,8 @@ def check_target(target: Roi, structure: Structure | None, ct: Grid) -> None:
             f"The CT cuts off the target '{target.name}' at {'xyz'[axis]} = {ct.bounds_mm[end, axis]:g} mm. "
             "Use a CT that holds all of it."
         )
-    require(
-        structure and structure.outside_percent < 50,
-        f"Most of the target '{target.name}' lies outside the External ROI. Check both contours.",
-    )
+    mostly_inside = structure and structure.outside_percent < 50
+    require(mostly_inside, f"Most of the target '{target.name}' lies outside the External ROI. Check both contours.")
 
 
 def rings(target: Structure, external: Structure, grid: Grid) -> dict[str, Structure]:

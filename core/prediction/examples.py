@@ -93,13 +93,8 @@ def anatomy_of(scene: Scene, plan: Plan, machine: Machine, whole: bool = False) 
     drawn = [label for label in (TARGET, BODY, *scene.roles, *levels) if label in scene.structures]
     masks = {keys.get(label, label): scene.structures[label].on(scene.grid).within(box).values for label in drawn}
     centres_mm, voxels = box.points(np.arange(box.size)), np.flatnonzero(masks[TARGET])
-    return Anatomy(
-        box,
-        scene.spr.within(box).values,
-        masks,
-        Structure("", voxels, masks[TARGET].ravel()[voxels], box.voxel_cc).distance_mm(box, REACH_MM),
-        np.reshape([*parallel_map(lambda frame: water_depth(scene.spr, frame, centres_mm), frames)], (-1, *box.shape)),
-        np.array([frame.axes[2] for frame in frames]),
-        scene.case.simulated,
-        {keys[label]: share for label, share in levels.items()},
-    )
+    spr, directions = scene.spr.within(box).values, np.array([frame.axes[2] for frame in frames])
+    distance_mm = Structure("", voxels, masks[TARGET].ravel()[voxels], box.voxel_cc).distance_mm(box, REACH_MM)
+    depths = parallel_map(lambda frame: water_depth(scene.spr, frame, centres_mm).reshape(box.shape), frames)
+    shares = {keys[label]: share for label, share in levels.items()}
+    return Anatomy(box, spr, masks, distance_mm, np.array([*depths]), directions, scene.case.simulated, shares)

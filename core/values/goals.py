@@ -109,10 +109,8 @@ class Goal:
         require(unit in ("%", allowed) or of_let, f"The limit in '{text}' must be in {allowed} or %.")
         require(of_let == (above_gy > 0), f"A goal on LET has a threshold, unlike '{text}': <= 4 keV/um above 20 Gy.")
         variable = VARIABLE in words.split()
-        require(
-            variable + ("voxelwise" in words.split()) + of_let < 2 and not (of_let and match["side"] == ">"),
-            f"The goal '{text}' can be only one of voxelwise, {VARIABLE} and an upper limit on LET.",
-        )
+        of_one_kind = variable + ("voxelwise" in words.split()) + of_let < 2 and not (of_let and match["side"] == ">")
+        require(of_one_kind, f"The goal '{text}' can be only one of voxelwise, {VARIABLE} and an upper limit on LET.")
         scopes = {*words.split()} & {"robust", "nominal", "voxelwise"}
         require(len(scopes) < 2, f"The goal '{text}' is both {' and '.join(sorted(scopes))}. Keep one.")
         goal = cls(roi.strip(), metric, match["side"] == ">", limit, unit, "nominal" not in scopes)

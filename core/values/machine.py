@@ -111,11 +111,7 @@ class Machine:
 
     def delivery_time_s(self, plan: Plan) -> float:
         """An estimate for one fraction, without gantry and couch movements."""
-        return sum(
-            self.delivery.layer_switch_s
-            + self.delivery.spot_switch_s * len(layer.meterset) * layer.paintings
-            + float(layer.meterset.sum() * self.protons_per_unit(layer.energy_mev, beam.unit))
-            / self.delivery.protons_per_s
-            for beam in plan.beams
-            for layer in beam.layers
-        )
+        delivery, layers = self.delivery, [(layer, beam.unit) for beam in plan.beams for layer in beam.layers]
+        spots = sum(len(layer.meterset) * layer.paintings for layer, _ in layers)
+        protons = sum(float(one.meterset.sum() * self.protons_per_unit(one.energy_mev, unit)) for one, unit in layers)
+        return delivery.layer_switch_s * len(layers) + delivery.spot_switch_s * spots + protons / delivery.protons_per_s

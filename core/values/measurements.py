@@ -81,10 +81,8 @@ class Output:
     def __attrs_post_init__(self) -> None:
         what = f"The dose per MU at {self.energy_mev:g} MeV"
         require(0 < self.per_mu < np.inf, f"{what} must be above zero. Check the dose and the MU.")
-        require(
-            self.spacing_mm is None or (0.5 <= self.spacing_mm <= 10 and 40 <= self.field_mm <= 400),
-            f"{what} needs an even field: 40 to 400 mm wide, with spots 0.5 to 10 mm apart.",
-        )
+        is_even = self.spacing_mm is None or (0.5 <= self.spacing_mm <= 10 and 40 <= self.field_mm <= 400)
+        require(is_even, f"{what} needs an even field: 40 to 400 mm wide, with spots 0.5 to 10 mm apart.")
 
 
 def _by_energy(items: Any) -> tuple[Any, ...]:

@@ -80,13 +80,14 @@ def to_equal_noise(python, scratch, folder):
         planning.make_job(settings, machine=machine, calibration=refs.CALIBRATION),
         read_plan(refs.DATA / folder / "RP.dcm"),
     )
-    spr, grid = job.prepare(refs.case(name), plan=plan).spr, read_dose(scratch / f"{name}.dcm").grid
+    scene, grid = job.prepare(refs.case(name), plan=plan), read_dose(scratch / f"{name}.dcm").grid
+    spr, body = scene.spr, scene.body.on(scene.grid)
 
     def run(protons):
         with planning.threads(1):
             start, (dose,) = (
                 time.process_time(),
-                McLite().doses(DoseRequest(spr, job.machine, plan, grid, protons=protons)),
+                McLite().doses(DoseRequest(spr, job.machine, plan, grid, protons=protons, body=body)),
             )
         hot = (dose.gy > 0.8 * np.percentile(dose.gy[dose.gy > 0.1 * dose.gy.max()], 99)) & (spr.on(grid).values > 0.01)
         return (

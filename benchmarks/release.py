@@ -3,9 +3,11 @@
 PROGRAM is that release's `steadybeam`. It rewrites that table of docs/speed.md.
 """
 
+import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import references as refs
 from manual import publish, table
@@ -35,9 +37,12 @@ if __name__ == "__main__":
     seconds, gib = planned(*PELVIS, program=sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         write_case(case := Path(folder, "hn-026"), neck("hn-026"))
+        with patch.dict(os.environ, NUMBA_CACHE_DIR=str(Path(folder, "kernels"))):
+            first_s, first_gib = planned(*PELVIS)
         rows = [
             ("`prostate-005`, by 0.1.0", f"{seconds:.1f} s", f"{gib:.1f} GiB", "", ""),
             row("`prostate-005`", *PELVIS),
+            ("The same, on the first run after an install", f"{first_s:.1f} s", f"{first_gib:.1f} GiB", "", ""),
         ]
         rows += [row("`hn-026`, by `head-neck`", case, "--preset=head-neck"), row("`lung-113`, by `lung`", *LUNG)]
     header = "The whole `plan`, verified and written", "Two threads", "Peak memory", "One thread", "Serial share"

@@ -19,24 +19,21 @@ REPORTED = ("D98", "D95", "D50", "D10", "D2", "D0.03cc", "mean")
 def dvh(dose_gy: Array, structure: Structure) -> Dvh:
     """A structure's histogram of a dose on the whole grid. The bins span its own doses, so its extremes are exact."""
     values = dose_gy.ravel().take(structure.voxels).astype(np.float32, copy=False)
-    low, hottest = float(values.min()), values.argmax()
-    bins, total, coldest = _binned(values, structure.coverage, low, float(values[hottest]))
-    above, doses_gy = np.append(bins[::-1].cumsum()[::-1], 0), np.linspace(low, float(values[hottest]), BINS + 1)
-    spots = ((int(structure.voxels[end]), float(values[end])) for end in (coldest, hottest))
+    coldest, hottest = ((int(structure.voxels[end]), float(values[end])) for end in (values.argmin(), values.argmax()))
+    bins, total = _binned(values, structure.coverage, coldest[1], hottest[1])
+    above, doses_gy = np.append(bins[::-1].cumsum()[::-1], 0), np.linspace(coldest[1], hottest[1], BINS + 1)
     volume_cc, mean_gy = above[0] * structure.voxel_cc, float(total / above[0])
-    return Dvh(doses_gy, 100 * above / above[0], volume_cc, mean_gy, *spots)
+    return Dvh(doses_gy, 100 * above / above[0], volume_cc, mean_gy, coldest, hottest)
 
 
 @kernel
-def _binned(values: Array, weights: Array, low: float, high: float) -> tuple[Array, float, int]:
-    """The weight in each bin, the weighted sum, and the coldest voxel that has at least half the most weight."""
+def _binned(values: Array, weights: Array, low: float, high: float) -> tuple[Array, float]:
+    """The weight in each bin, and the weighted sum."""
     bins, total, per_gy = np.zeros(BINS), 0.0, (BINS - 0.01) / max(high - low, 1e-12)
-    least, coldest = weights.max() / 2, int(weights.argmax())
     for voxel, value in enumerate(values):
         bins[min(max(int((value - low) * per_gy), 0), BINS - 1)] += weights[voxel]
         total += np.float64(value) * weights[voxel]
-        coldest = voxel if value < values[coldest] and weights[voxel] >= least else coldest
-    return bins, total, coldest
+    return bins, total
 
 
 def statistic(histogram: Dvh, metric: Metric, prescription_gy: float) -> float:

@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from steadybeam.core.compute import step
 from steadybeam.core.values.grid import Array
-from steadybeam.plugins.engines.mc_lite.slabs import AIR_UNITS, Axis, Lattice, SlabStack
+from steadybeam.plugins.engines.mc_lite.slabs import AIR_UNITS, Ruler, Lattice, SlabStack
 from steadybeam.plugins.engines.mc_lite.tables import Tables, energy_at, mean_let
 
 F = np.float32
@@ -65,7 +65,7 @@ def padded(block: Block) -> int:
 
 
 @step
-def _place(axis: Axis, mm: F) -> tuple[I, np.bool]:
+def _place(axis: Ruler, mm: F) -> tuple[I, np.bool]:
     cell = (mm - axis.low_mm) * axis.per_mm
     return I(I(min(max(cell, F(0)), axis.cells - F(1))) * axis.stride), (cell >= F(0)) & (cell < axis.cells)
 

@@ -27,14 +27,14 @@ AIR_UNITS = 5
 SPR_UNIT = AIR_SPR / AIR_UNITS  # sixteen bits keep the medium in the cache
 
 
-class Axis(NamedTuple):
+class Ruler(NamedTuple):  # one axis of an array
     low_mm: F
     per_mm: F
     cells: F
     stride: np.int32
 
 
-Lattice = tuple[Axis, Axis, Axis]  # where (p, q, z) lies in a flat array
+Lattice = tuple[Ruler, Ruler, Ruler]  # where (p, q, z) lies in a flat array
 
 
 class SlabStack(NamedTuple):
@@ -80,11 +80,11 @@ class Slabs:
         def lattice(of: Grid) -> Lattice:
             strides = np.array([of.shape[1] * of.shape[2], of.shape[2], 1], np.int32)[order]
             columns = turn @ (of.bounds_mm[0] - corner_mm), 1 / (turn @ of.spacing_mm), np.take(of.shape, order)
-            p, q, z = map(Axis, *np.array(columns, F), strides)
+            p, q, z = map(Ruler, *np.array(columns, F), strides)
             return p, q, z
 
         p, q, _ = lattice(spr.grid.part([-1] * 3, np.add(spr.grid.shape, 1)))
-        z = Axis(F(0), F(1 / thickness_mm), F(len(values)), np.int32(values[0].size))
+        z = Ruler(F(0), F(1 / thickness_mm), F(len(values)), np.int32(values[0].size))
         medium = p._replace(stride=np.int32(values.shape[2])), q._replace(stride=np.int32(1)), z
         arrays, lattices = (values.ravel(), clear_mm.values.ravel()), (medium, lattice(clear_mm.grid), lattice(grid))
         return cls(SlabStack(F(thickness_mm), *arrays, *lattices, np.int32(grid.size)), turn, corner_mm)

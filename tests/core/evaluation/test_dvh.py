@@ -21,11 +21,6 @@ def test_statistics_of_a_ramp():
     assert found == pytest.approx([2, 98, 90, 30, 75, 50, 0, 100], abs=0.06)
 
 
-def test_the_coldest_spot_is_no_voxel_that_barely_touches_the_structure():
-    found = dvh(np.array([70.0, 10, 60, 75]), Structure("", np.arange(4), np.array([1, 0.02, 0.6, 0.1]), 0.01))
-    assert (found.coldest, found.hottest, found.dose_gy[0]) == ((2, 60), (3, 75), 10)
-
-
 @given(st.integers(0, 1000), st.integers(1, 400))
 def test_statistics_are_monotone_and_match_numpys_weighted_quantiles(seed, voxels):
     random = np.random.default_rng(seed)

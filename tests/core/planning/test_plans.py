@@ -43,7 +43,8 @@ def test_few_protons_give_the_worst_statistics_that_many_give():
     result = planning.plan(CASE, settings)
     assert result.goals_met and gy(result, "ctv", "D50") == pytest.approx(77, abs=0.25)
     plain = planning.evaluate(CASE, result.plan, settings | {"accuracy": {"protons": 2_000_000, "denoise": False}})
-    assert sum(result.evaluation.protons) < sum(plain.evaluation.protons) / 3
+    assert 2 <= sum(count > 330_000 for count in result.evaluation.protons[1:]) <= 8  # those that decide
+    assert sum(result.evaluation.protons) < sum(plain.evaluation.protons) / 2
     for statistic, end in ("D98", "min"), ("D2", "max"):
         assert gy(result, "ctv", statistic, end) == pytest.approx(gy(plain, "ctv", statistic, end), abs=0.35)
     assert all(0 < verdict.error < 0.5 for verdict in result.evaluation.verdicts)

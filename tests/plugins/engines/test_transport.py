@@ -184,4 +184,4 @@ def test_leaps_over_the_air_leave_the_dose_in_the_body_as_it_is(gantry_deg):
     stepped, leapt = stepped.gy * body, leapt.gy * body
     assert leapt.sum() == pytest.approx(stepped.sum(), rel=0.002)
     for axes in (0, 2), (1, 2), (0, 1):
-        assert leapt.sum(axes) == pytest.approx(stepped.sum(axes), abs=0.012 * stepped.sum(axes).max())
+        assert leapt.sum(axes) == pytest.approx(stepped.sum(axes), abs=0.012 * float(stepped.sum(axes).max()))

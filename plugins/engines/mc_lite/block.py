@@ -7,7 +7,7 @@ from numpy.random import Generator
 
 from steadybeam.core.compute import step
 from steadybeam.core.values.grid import Array
-from steadybeam.plugins.engines.mc_lite.slabs import AIR_UNITS, Ruler, Lattice, SlabStack
+from steadybeam.plugins.engines.mc_lite.slabs import AIR_UNITS, Lattice, Ruler, SlabStack
 from steadybeam.plugins.engines.mc_lite.tables import Tables, energy_at, mean_let
 
 F = np.float32

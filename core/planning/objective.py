@@ -7,7 +7,7 @@ import scipy
 import torch
 from attrs import frozen
 
-from steadybeam.core.compute import kernel
+from steadybeam.core.compute import kernel, meanwhile
 from steadybeam.core.contracts.problem import Epigraph
 from steadybeam.core.contracts.protocols import RobustCost
 from steadybeam.core.errors import require
@@ -47,9 +47,9 @@ class Objective:
         views = {key: self.view(doses, key, rows) for key, rows in self._rows().items()}
         parts = {key: part for key, (part, _) in views.items()}
         leaves = {term.key: torch.from_numpy(parts[term.key]).requires_grad_() for term in self.terms}
-        nominal, robust = self._losses(leaves)
-        wished = [wish(parts[wish.limit.key]) for wish in self.wishes]
-        levels = [limit.levels(parts[limit.key]) for limit in self.limits]
+        wishing = meanwhile(lambda: [wish(parts[wish.limit.key]) for wish in self.wishes])
+        levelling = meanwhile(lambda: [limit.levels(parts[limit.key]) for limit in self.limits])
+        (nominal, robust), levels, wished = self._losses(leaves), levelling(), wishing()  # plugins stay on this thread
         constraints = [limit.breach(level) for limit, level in zip(self.limits, levels, strict=True)]
         ends = np.cumsum([limit.rows for limit in self.limits], dtype=int)
         if self.epigraph:

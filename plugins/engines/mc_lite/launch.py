@@ -49,7 +49,7 @@ class Sheets(NamedTuple):
     offset_mm: Array  # [sheet, u v] in the isocentre plane
     tilt_rad: Array  # [sheet, u v]
     range_mm: Array  # [sheet]
-    kicks: Array  # [sheet, slab, p q]
+    kicks: Array  # [sheet, step, p q]
     share: float  # of the layer's protons that one sheet stands for
     least_weight: float  # of a proton; of lighter ones, only so many are kept as make up their sum (Russian roulette)
     secondary_weight: float  # near the end of the range
@@ -148,6 +148,7 @@ def fire(
     range_mm, phase = F(max(sheets.range_mm[sheet], 0)), F(uniform(random))
     for lane in range(padded(block)):
         block.range[lane], block.weight[lane] = range_mm, block.weight[lane] * F(nozzle.survival)
+        block.energy[lane] = energy_at(world.tables, range_mm)[0]
         block.pending[lane] = phase + lane * GOLDEN - np.floor(phase + lane * GOLDEN)
     transport(world, block, pool, sheets.kicks[sheet], random, F(sheets.secondary_weight))
     block.count = 0

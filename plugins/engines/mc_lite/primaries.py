@@ -9,7 +9,7 @@ from steadybeam.core.values.grid import Array
 from steadybeam.plugins.engines import nuclear
 from steadybeam.plugins.engines.mc_lite import block as blocks
 from steadybeam.plugins.engines.mc_lite import secondaries
-from steadybeam.plugins.engines.mc_lite.block import Block, World, filled, padded, uniform
+from steadybeam.plugins.engines.mc_lite.block import Block, World, padded, uniform
 from steadybeam.plugins.engines.mc_lite.tables import energy_at, importance, polynomial
 
 F = np.float32
@@ -24,20 +24,20 @@ BONE_REACTIONS = F((nuclear.BONE - 1) / 0.7)
 
 @step
 def transport(world: World, block: Block, pool: Block, kicks: Array, random: Generator, secondary_weight: F) -> None:
-    """Moves a block until it is empty. `kicks[slab]` turns a scattering angle into changes of the two slopes."""
-    far = block.count
-    while far > blocks.FEW * block.count:
-        blocks.leap(world, block, world.stack.thickness_mm)
-        far = blocks.listed(block, block.step, F(1))
+    """Moves a block until it is empty. `kicks[step]` turns a scattering angle into changes of the two slopes."""
     first = int(uniform(random) * EVERY)
     for done in range(len(kicks)):
         blocks.read_medium(world.stack, block, True)
         _slow_down(world, block)
-        _scatter(world, block, kicks)
         _lose(world, block)
+        _scatter(world, block, kicks[done, 0], kicks[done, 1])
         blocks.score(world, block)
         if done % EVERY == first:
             _make_secondaries(world, block, pool, random, secondary_weight)
+        far = 0 if done else block.count  # the first slab is never leapt, as it holds any thin matter before it
+        while far > blocks.FEW * block.count:
+            blocks.leap(world, block, world.stack.thickness_mm)
+            far = blocks.listed(block, block.step, F(1))
         if done % EVERY == EVERY - 1:  # not with `first`, or a leap would tie the secondaries to certain depths
             blocks.sweep(world, block, world.stack.thickness_mm)
             if not block.count:
@@ -73,12 +73,8 @@ def _lose(world: World, block: Block) -> None:
 
 
 @step
-def _scatter(world: World, block: Block, kicks: Array) -> None:
+def _scatter(world: World, block: Block, kick_p: F, kick_q: F) -> None:
     """And move on to the middle of the next slab."""
-    for lane in range(padded(block)):
-        block.cell[lane] = min(max(block.z[lane] / world.stack.thickness_mm, F(0)), F(len(kicks) - 1))
-    for lane in range(filled(block)):  # into two fields that are free until `_lose`
-        block.given[lane], block.reacting[lane] = kicks[block.cell[lane], 0], kicks[block.cell[lane], 1]
     for lane in range(padded(block)):
         energy = max(block.energy[lane] + F(0.5) * block.lost[lane], F(1))
         spr = F(block.spr[lane]) * world.spr_per_unit
@@ -86,8 +82,8 @@ def _scatter(world: World, block: Block, kicks: Array) -> None:
         fat = max(min((spr - F(0.26)) * F(1 / 0.67), (F(1) - spr) * F(1 / 0.07)), F(0))
         water_mm = block.step[lane] * (F(1) + BONE_SCATTERING * max(spr - F(1), F(0)) - FAT_SCATTERING * fat)
         angle = per_pv * np.sqrt(RAD2_MEV2_PER_MM * water_mm)
-        block.dp[lane] += angle * block.given[lane]
-        block.dq[lane] += angle * block.reacting[lane]
+        block.dp[lane] += angle * kick_p
+        block.dq[lane] += angle * kick_q
         blocks.move(block, lane, world.stack.thickness_mm)
 
 

@@ -13,7 +13,7 @@ from steadybeam.core.compute import parallel_map
 from steadybeam.core.physics import water
 from steadybeam.core.physics.frame import BeamFrame
 from steadybeam.core.physics.pencil import Pencil
-from steadybeam.core.physics.rays import depths_mm, planes_mm
+from steadybeam.core.physics.rays import along_rays, depths_mm, planes_mm
 from steadybeam.core.values.dose import DoseRequest
 from steadybeam.core.values.grid import Array, Vector, Volume
 from steadybeam.core.values.plan import Beam
@@ -39,7 +39,7 @@ class LayerSource:
     z_mm: float
     pitch_mm: Array
     bounds_mm: Array  # of the fluence in the plane `z_mm`, [low and high, p q]
-    lever_mm: Array  # [tilt and each slab, u v]: how far one sigma of each random number moves the end of a track
+    lever_mm: Array  # [tilt and each step, u v]: how far one sigma of each random number moves the end of a track
 
     def sheets(self, count: int, share: float, least_weight: float, shift_mm: Vector, random: Generator) -> Sheets:
         """Draws sheets from quasi-random `[sheet, 5]`: where tracks end across and along the beam, and the offset."""
@@ -82,14 +82,17 @@ def _of_beam(request: DoseRequest, clear_mm: Volume, beam: Beam) -> Iterator[Lay
     slabs = Slabs.of(request.spr, clear_mm, request.grid, frame, beam.xy_mm)
     axes, centre_mm = frame.axes @ slabs.turn.T, slabs.local(frame.isocentre_mm)
     slab_w_mm = (np.arange(slabs.stack.medium[2].cells + 1) * slabs.stack.thickness_mm - centre_mm[2]) / axes[2, 2]
-    w_mm = planes_mm(request.spr.grid, frame)
+    w_mm, clear_mm = planes_mm(request.spr.grid, frame), Volume(clear_mm.grid, clear_mm.values.astype(np.float32))
     for layer in beam.layers:
         pencil = Pencil.of(machine, layer.energy_mev, layer.shifter, slab_w_mm[0])
         survival = nuclear.past_shifter(pencil.range_mm, pencil.shifter_wet_mm)
         nozzle = Nozzle(axes, centre_mm, frame.sad_mm, pencil.shifter_wet_mm, pencil.shifter_w_mm, survival)
-        some = slice(None, None, len(layer.meterset) // 16 + 1)
-        depth_mm = np.interp(slab_w_mm, w_mm, depths_mm(request.spr, frame, layer.xy_mm[some], w_mm).mean(0))
-        end_w_mm, levers = _levers(pencil.range_mm, depth_mm, slab_w_mm)
+        xy_mm = layer.xy_mm[:: len(layer.meterset) // 16 + 1]
+        landed = (along_rays(clear_mm, frame, xy_mm, slab_w_mm[1:]) < slab_w_mm[1] - slab_w_mm[0]).argmax(1)
+        steps_mm = slab_w_mm + (slab_w_mm[landed, None] - slab_w_mm[0])  # [ray, step], after the first leaps
+        depths = zip(steps_mm, depths_mm(request.spr, frame, xy_mm, w_mm), strict=True)
+        depth_mm = np.mean([np.interp(own, w_mm, depth) for own, depth in depths], 0)
+        end_w_mm, levers = _levers(pencil.range_mm, depth_mm, steps_mm.mean(0))
         z_mm = centre_mm[2] + end_w_mm * axes[2, 2]
         protons = layer.meterset * machine.protons_per_unit(layer.energy_mev, beam.unit)
         for weight, moments in zip(pencil.weight, pencil.moments, strict=True):
@@ -141,7 +144,7 @@ def _bounds_mm(fluence: Fluence, nozzle: Nozzle, z_mm: float) -> Array:
 
 
 def _levers(range_mm: float, depth_mm: Array, w_mm: Array) -> tuple[float, Array]:
-    """Where a typical proton nearly stops, and how far each slab's scattering moves it there. Errors only add noise."""
+    """Where a typical proton nearly stops, and how far each step's scattering moves it there. Errors only add noise."""
     end_w_mm = float(np.interp(min(range_mm - AHEAD_MM, depth_mm[-1]), depth_mm + 1e-6 * (w_mm - w_mm[0]), w_mm))
     left_mm, middle_mm = (range_mm - (depth_mm[1:] + depth_mm[:-1]) / 2, (w_mm[1:] + w_mm[:-1]) / 2)
     angle_rad = np.sqrt(water.scattering_power(water.energy_mev(left_mm)) * np.abs(np.diff(depth_mm)))

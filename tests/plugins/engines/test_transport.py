@@ -154,15 +154,17 @@ def test_a_focus_that_the_plan_does_not_treat_gives_way_to_the_high_dose(centre_
 
 @pytest.mark.parametrize("gantry_deg", [0, 25, 205])
 def test_thin_matter_far_before_the_dose_grid_slows_only_the_protons_that_cross_it(gantry_deg):
-    """A sheet of 1.5 mm covers half of the field, 100 mm before the water."""
+    """A sheet of 1.5 mm covers half of the field, 100 mm before the grid, in which protons leap to the water."""
     wide, side = Grid((-159, -179, -59), (2, 2, 2), (160, 180, 60)), np.sign(np.cos(np.radians(gantry_deg)))
     slope = np.tan(np.radians(gantry_deg))
-    bare = box(wide, (0, 0, 0), (60, 60, 60))
+    bare = box(wide, (0, side * 15, 0), (60, 45, 60))
     sheet = 0.75 * box(wide, (side * 161 * slope + 40, -side * 161, 0), (40, 1, 60))
 
+    body = Volume(wide, bare)
+
     def mev(spr, x_mm):
-        gy = dose(McLite(), one_layer(90, [(side * x_mm, 0)], gantry_deg), Volume(wide, spr + 0.001)).gy
-        return gy.sum(dtype=float) * 8 / water.GY_PER_MEV_MM3
+        gy = dose(McLite(), one_layer(90, [(side * x_mm, 0)], gantry_deg), Volume(wide, spr + 0.001), body=body).gy
+        return (gy * body.on(GRID).values).sum(dtype=float) * 8 / water.GY_PER_MEV_MM3
 
     lost_mev = [mev(bare, x_mm) - mev(bare + sheet, x_mm) for x_mm in (-15, 15)]
     path_mm = 1.5 / abs(np.cos(np.radians(gantry_deg)))

@@ -25,16 +25,21 @@ def planned(*arguments, program=None):
         return command("plan", *arguments, "--out", out, program=program)
 
 
+def best(*arguments, program=None):
+    """The quickest of three runs, as other work on a host only ever adds time."""
+    return min(planned(*arguments, program=program) for _ in range(3))
+
+
 def row(name, *arguments):
     """By Amdahl's law, two threads take (1 + serial share) / 2 of the time of one."""
-    (two_s, gib), (one_s, _) = (planned(*arguments, f"--threads={count}") for count in (2, 1))
+    (two_s, gib), (one_s, _) = (best(*arguments, f"--threads={count}") for count in (2, 1))
     return name, f"{two_s:.1f} s", f"{gib:.1f} GiB", f"{one_s:.1f} s", f"{200 * two_s / one_s - 100:.0f} %"
 
 
 if __name__ == "__main__":
     for program in sys.argv[1], None:  # so that the kernels are compiled
         planned(*PELVIS, "--set=scenarios.list=[{}, {density_percent = 3}]", program=program)
-    seconds, gib = planned(*PELVIS, program=sys.argv[1])
+    seconds, gib = best(*PELVIS, program=sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         write_case(case := Path(folder, "hn-026"), neck("hn-026"))
         with patch.dict(os.environ, NUMBA_CACHE_DIR=str(Path(folder, "kernels"))):

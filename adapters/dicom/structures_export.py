@@ -127,7 +127,7 @@ def _items(key: int, roi: Roi, frame: str, grid: Grid, images: Images) -> tuple[
             NumberOfContourPoints=len(points),
             ContourData=points,
         )
-        for _, points in (trace(roi.shape.on(grid.covering(roi.shape.grid.bounds_mm))) if roi.shape else ())
+        for _, points in (trace(roi.shape.within(grid.covering(roi.shape.grid.bounds_mm))) if roi.shape else ())
     ]
     if contours:
         drawn.ContourSequence = contours

@@ -6,7 +6,6 @@ from itertools import product
 
 import numpy as np
 from attrs import frozen
-from scipy.spatial.distance import cdist
 
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.patient.labels import labelled
@@ -67,7 +66,7 @@ def _colours_unlike(taken: list[str]) -> Iterator[str]:
     free = free[abs(free @ (0.3, 0.59, 0.11) - 128) < 52]  # by their brightness
     used = [list(bytes.fromhex(colour[1:])) for colour in taken]
     while True:
-        used.append(free[cdist(free, used).min(1).argmax()].round().astype(int).tolist())
+        used.append(free[np.square(free[:, None] - used).sum(2).min(1).argmax()].round().astype(int).tolist())
         yield f"#{bytes(used[-1]).hex()}"
 
 

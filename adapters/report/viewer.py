@@ -15,7 +15,7 @@ from steadybeam.adapters.report.plan_tables import label
 from steadybeam.adapters.report.regions import ShownRegion
 from steadybeam.adapters.report.slices import PLANES, centre_mm, in_focus
 from steadybeam.adapters.report.washes import Wash
-from steadybeam.core.compute import parallel_map
+from steadybeam.core.compute import together
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.values.grid import Array, Volume
 from steadybeam.core.values.scene import BODY
@@ -37,25 +37,27 @@ def viewer_data(
     room: int,
 ) -> dict[str, Any]:
     scenarios = result.evaluation.doses.scenarios
-    shown = parallel_map(lambda wash: (wash.key, wash_data(wash, SHARES["wash"] * room) | _spots(result, wash)), washes)
+    telling = sorted(result.evaluation.verdicts, key=lambda verdict: (verdict.met, verdict.goal.roi != BODY))
+    worst = dict.fromkeys(scenarios.index(verdict.scenario) for verdict in telling)
+    finer = [number for number in worst if number][:MOST_FINER]  # which the goals link to; the others may be averaged
+    wash_room = SHARES["wash"] * room
+    parts = {
+        "regions": lambda: _regions(result, regions, histograms, room),
+        "ct": lambda: pack_one(ct, SHARES["ct"] * room, GREY_STEP),
+        "washes": lambda: {wash.key: wash_data(wash, wash_room) | _spots(result, wash) for wash in washes},
+        "finer": lambda: {number: pack_one(result.evaluation.doses.volume(number), wash_room) for number in finer},
+    }
     data: dict[str, Any] = {
+        **dict(zip(parts, together(*parts.values()), strict=True)),
         "planes": [asdict(plane) for plane in PLANES],
         "centre": centre_mm(result).tolist(),
         "prescription": result.job.config.prescription.dose_gy,
-        "ct": pack_one(ct, SHARES["ct"] * room, GREY_STEP),
         "dvh": histograms.data,
         "label": label(result.scene.case),
         "frame": result.scene.case.frame_of_reference,
         "irradiated": in_focus(result).bounds_mm.tolist(),
-        "regions": _regions(result, regions, histograms, room),
-        "washes": dict(shown),
     }
-    telling = sorted(result.evaluation.verdicts, key=lambda verdict: (verdict.met, verdict.goal.roi != BODY))
-    worst = [scenarios.index(verdict.scenario) for verdict in telling]
-    data["washes"]["planned"]["finer"] = {  # those that the goals link to, where the others may have to be averaged
-        number: pack_one(result.evaluation.doses.volume(number), SHARES["wash"] * room)
-        for number in [number for number in dict.fromkeys(worst) if number][:MOST_FINER]
-    }
+    data["washes"]["planned"]["finer"] = data.pop("finer")
     # A prediction is smooth, so it goes first and leaves what it does not need.
     series = [(wash.key, wash.doses) for wash in reversed(washes) if wash.doses]
     for done, (key, doses) in enumerate(series):

@@ -72,10 +72,6 @@ class Calculator:
         )
 
     @cached_property
-    def _body(self) -> Volume:
-        return Volume(self.scene.grid, self.scene.body.on(self.scene.grid).values > 0)
-
-    @cached_property
     def _fast(self) -> "Calculator":
         """With a clock of its own, since it may run on any thread."""
         assert self.fast
@@ -92,11 +88,11 @@ class Calculator:
         box: Grid | None = None,
     ) -> Iterator[Dose]:
         """Each scenario's dose in turn, to an uncertainty of `percent`: on the dose grid, or in a box of it."""
-        grid = box or self.scene.grid
-        body, seed = self._body.values[window(self.scene.grid, grid)], 1000 * self.seed + stream
+        grid, inside = box or self.scene.grid, self.scene.inside
+        body, seed = inside.values[window(self.scene.grid, grid)], 1000 * self.seed + stream
         percent, let = percent or self.accuracy.percent, let or self.every_let
         wanted = percent, self.accuracy.protons, self._focus(grid), let, self.every_let, self.device.name
-        request = DoseRequest(self.scene.spr, self.machine, plan, grid, scenarios, seed, *wanted, body=self._body)
+        request = DoseRequest(self.scene.spr, self.machine, plan, grid, scenarios, seed, *wanted, body=inside)
 
         def for_users(dose: Dose) -> Dose:
             require(dose.grid == grid, f"Engine '{self.name}' returned a dose on another grid than was asked for.")
@@ -148,7 +144,7 @@ class Calculator:
 
         def quiet(dose: Dose, own_gy: Array | None = None) -> Dose:
             guides = [] if own_gy is None else [nominal.gy[part] - fast_gy(), own_gy - fast_gy()]
-            return denoised(dose, fast_gy(), guides, self._body.values[part], focus, self.strength)
+            return denoised(dose, fast_gy(), guides, self.scene.inside.values[part], focus, self.strength)
 
         def whole(first: Callable[[], Dose], more_gy: Array, shared: bool) -> Dose:
             found, gy, noise_gy, let = first(), nominal.gy.copy(), np.zeros_like(nominal.gy), None
@@ -169,7 +165,7 @@ class Calculator:
         grid, coarse = self.scene.grid, self.scene.grid.respaced(5)
         frames = ((BeamFrame.of(beam, plan.position, self.machine.sad_mm), beam) for beam in plan.beams if beam.spots)
         crossed = np.any([frame.covers(coarse, beam.xy_mm, AROUND_MM + shift_mm) for frame, beam in frames], 0)
-        box = Volume(coarse, crossed * self._body.on(coarse).values).trimmed()
+        box = Volume(coarse, crossed * self.scene.inside.on(coarse).values).trimmed()
         return (box and common(grid, box.grid)) or grid
 
     def _focus(self, box: Grid) -> Array | None:

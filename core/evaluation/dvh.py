@@ -28,12 +28,12 @@ def dvh(dose_gy: Array, structure: Structure) -> Dvh:
 
 @kernel
 def _binned(values: Array, weights: Array, low: float, high: float) -> tuple[Array, float]:
-    """The weight in each bin, and the weighted sum."""
-    bins, total, per_gy = np.zeros(BINS), 0.0, (BINS - 0.01) / max(high - low, 1e-12)
-    for voxel, value in enumerate(values):
-        bins[min(max(int((value - low) * per_gy), 0), BINS - 1)] += weights[voxel]
-        total += np.float64(value) * weights[voxel]
-    return bins, total
+    """The weight in each bin, and the weighted sum. Neighbours add to bins of their own, so as not to wait in turn."""
+    bins, total, per_gy = np.zeros((BINS, 4)), 0.0, (BINS - 0.01) / max(high - low, 1e-12)
+    for voxel in range(len(values)):
+        bins[np.uint32(min(max(int((values[voxel] - low) * per_gy), 0), BINS - 1)), voxel & 3] += weights[voxel]
+        total += np.float64(values[voxel]) * weights[voxel]
+    return bins.sum(1), total
 
 
 def statistic(histogram: Dvh, metric: Metric, prescription_gy: float) -> float:

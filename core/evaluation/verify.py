@@ -142,11 +142,8 @@ class Verifier:
 
 def histograms(doses_gy: Iterable[Array], structures: Mapping[str, Structure]) -> Dvhs:
     """Each structure's histograms of doses on the whole dose grid, which are taken one at a time."""
-
-    def of(gy: Array) -> list[Dvh]:
-        return [dvh(gy, structure) for structure in structures.values()]
-
-    return dict(zip(structures, zip(*map(of, doses_gy), strict=True), strict=True))
+    each = ([dvh(gy, structure) for structure in structures.values()] for gy in doses_gy)
+    return dict(zip(structures, zip(*each, strict=True), strict=True))
 
 
 def histograms_in_box(doses: ScenarioDoses, scene: Scene, labels: Collection[str]) -> Dvhs:

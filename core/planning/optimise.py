@@ -121,9 +121,8 @@ class Optimiser:
         with calculator.clock.on("monte_carlo"):
             (nominal,) = calculator.doses(plan, stream=stream, percent=percent)
             some, found = [request.scenarios[number] for number in distinct], []
-            for channels in parallel_map(
-                sampled, calculator.beside(nominal, plan, some, stream + Stream.ROUGH, effort)
-            ):
+            tasks = calculator.beside(nominal, plan, some, stream + Stream.ROUGH, effort)
+            for channels in parallel_map(sampled, tasks):
                 found.append(channels)
                 self.progress(f"Correction {stream - Stream.CORRECT}", len(found), len(distinct))
         own = self.problem.doses(self.mu).reshape(-1, len(first), len(voxels))

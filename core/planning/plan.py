@@ -93,7 +93,7 @@ def _on_dose_grid(given: Dose, scene: Scene) -> Dose:
     require(given.course and given.effective, "The dose that was given must be in Gy(RBE) for the course.")
     within = Volume(given.grid, np.ones(given.grid.shape, np.float32)).on(scene.grid).values > 0
     require(within.any(), "The dose that was given lies beside the patient. Export it on this CT.")
-    gy = given.volume.interpolated(scene.grid).values * (within & (scene.body.on(scene.grid).values > 0))
+    gy = given.volume.interpolated(scene.grid).values * (within & scene.inside.values)
     return Dose(scene.grid, gy, course=True, effective=True)
 
 

@@ -82,9 +82,8 @@ def anatomy_of(scene: Scene, plan: Plan, machine: Machine, whole: bool = False) 
     points_mm = scene.grid.points(np.concatenate([scene.structures[label].voxels for label in levels]))
     corners_mm = np.array([points_mm.min(0), points_mm.max(0)]) + np.array([[-1], [1]]) * (MARGIN_MM + VOXEL_MM / 2)
     if whole:
-        body = scene.body.on(scene.grid).values > 0
         crossed = np.any([each.covers(scene.grid, each.project(points_mm)[:, :2], BESIDE_MM) for each in frames], 0)
-        passed = Volume(scene.grid, crossed & body).trimmed()
+        passed = Volume(scene.grid, crossed & scene.inside.values).trimmed()
         corners_mm = passed.grid.bounds_mm if passed else corners_mm
     least = scene.grid.covering(corners_mm)
     extra = -np.array(least.shape) % 4  # few distinct shapes, since torch compiles its kernels anew for each

@@ -62,7 +62,7 @@ def predict(
             for number, dose in enumerate(_checked(doses, (len(some), *nominal.shape), config.scenario_predictor)):
                 gy[start + number] = Volume(anatomy.grid, dose * gy_per_percent).interpolated(box).values
             job.progress("Predicting", start + len(some), len(scenarios))
-    gy *= scene.body.on(scene.grid).within(box).values > 0
+    gy *= scene.inside.within(box).values > 0
 
     source = f"{config.nominal_predictor.name} and {config.scenario_predictor.name}"
     source += f", trained on {domains[0].cohort}" if domains else ""

@@ -116,6 +116,11 @@ class Contoured:
         return self.structures[BODY]
 
     @cached_property
+    def inside(self) -> Volume:
+        """Whether each voxel of the dose grid holds any of the body."""
+        return Volume(self.grid, self.body.on(self.grid).values > 0)
+
+    @cached_property
     def distances_mm(self) -> dict[str, Array]:
         """From each target, for every voxel by flat index, up to `FAR_MM`."""
         found = parallel_map(lambda label: self.structures[label].distance_mm(self.grid, FAR_MM).ravel(), self.targets)

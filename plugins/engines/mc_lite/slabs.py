@@ -6,6 +6,7 @@ corner. Slabs end on the dose grid's planes, so dose is scored in that grid with
 
 import math
 from typing import NamedTuple, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy
@@ -25,6 +26,7 @@ THIN_MM = 3.0  # of water, such as clothes: the slabs before the dose grid that 
 CLEAR_MM = 5.0  # the voxels of `clearance_mm`
 AIR_UNITS = 5
 SPR_UNIT = AIR_SPR / AIR_UNITS  # sixteen bits keep the medium in the cache
+_CLEAR: WeakKeyDictionary[Volume, dict[Volume, Volume]] = WeakKeyDictionary()  # for as long as a body lives
 
 
 class Ruler(NamedTuple):  # one axis of an array
@@ -50,10 +52,12 @@ class SlabStack(NamedTuple):
 def clearance_mm(request: DoseRequest) -> Volume:
     """How far it is, at least, to anything but air, or to a voxel whose dose is wanted."""
     wanted = request.body or Volume(request.grid, np.ones(request.grid.shape, F))
-    grid = request.spr.grid.covering(np.sort([*request.spr.grid.bounds_mm, *wanted.grid.bounds_mm], 0)[::3], CLEAR_MM)
-    taken = (request.spr.on(grid).values > 1.5 * AIR_SPR) | (wanted.on(grid).values > 0)
-    free = ~scipy.ndimage.maximum_filter(taken, 3)  # so that it holds between any two points of the voxels
-    return Volume(grid, scipy.ndimage.distance_transform_edt(free, CLEAR_MM).clip(0, 255).astype(np.uint8))
+    if (spr := request.spr) not in (known := _CLEAR.setdefault(wanted, {})):
+        grid = spr.grid.covering(np.sort([*spr.grid.bounds_mm, *wanted.grid.bounds_mm], 0)[::3], CLEAR_MM)
+        taken = (spr.on(grid).values > 1.5 * AIR_SPR) | (wanted.on(grid).values > 0)
+        free = ~scipy.ndimage.maximum_filter(taken, 3)  # so that it holds between any two points of the voxels
+        known[spr] = Volume(grid, scipy.ndimage.distance_transform_edt(free, CLEAR_MM).clip(0, 255).astype(np.uint8))
+    return known[spr]
 
 
 @frozen(eq=False)

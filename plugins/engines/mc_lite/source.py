@@ -39,17 +39,17 @@ class LayerSource:
     z_mm: float
     pitch_mm: Array
     bounds_mm: Array  # of the fluence in the plane `z_mm`, [low and high, p q]
-    lever_mm: Array  # [tilt and each step, u v]: how far one sigma of each random number moves the end of a track
+    lever_mm: Array  # [u v, tilt and each step]: how far one sigma of each random number moves the end of a track
 
     def sheets(self, count: int, share: float, least_weight: float, shift_mm: Vector, random: Generator) -> Sheets:
         """Draws sheets from quasi-random `[sheet, 5]`: where tracks end across and along the beam, and the offset."""
         uniform = quasi_random.points(count, random)
         normal = scipy.special.ndtri(uniform[:, :3])
-        reach_mm = np.linalg.norm(self.lever_mm, axis=0)
-        ending = (self.lever_mm / reach_mm).astype(np.float32)
+        reach_mm = np.linalg.norm(self.lever_mm, axis=1)
+        ending = (self.lever_mm / reach_mm[:, None]).astype(np.float32)
         draws = random.standard_normal((count // 2, *ending.shape), np.float32)
         draws = np.concatenate([draws, -draws])  # as the points of the second half mirror those of the first
-        draws += ending * (normal[:, 1:] - (draws * ending).sum(1)).astype(np.float32)[:, None]  # still independent
+        draws += ending * (normal[:, 1:] - np.vecdot(draws, ending)).astype(np.float32)[..., None]  # still independent
         axes = self.nozzle.axes
         across = axes[:2, :2] - np.outer(axes[:2, 2], axes[2, :2] / axes[2, 2])  # [u v, p q] within a slab
         moved = self.slabs.turn @ shift_mm
@@ -58,8 +58,8 @@ class LayerSource:
         shape = np.ceil(np.ptp(self.bounds_mm, axis=0) / self.pitch_mm).astype(int)
         lattice = self.z_mm, (self.pitch_mm[0], self.pitch_mm[1]), (int(shape[0]), int(shape[1])), low_mm + phase_mm
         range_mm = self.pencil.range_mm + self.pencil.range_sigma_mm * normal[:, 0]
-        starts = draws[:, 0] * self.offset_mm, draws[:, 0] * self.tilt_rad, range_mm
-        kicks = draws[:, 1:] @ (across / axes[2, 2]).astype(np.float32)
+        starts = draws[..., 0] * self.offset_mm, draws[..., 0] * self.tilt_rad, range_mm
+        kicks = draws[..., 1:].mT @ (across / axes[2, 2]).astype(np.float32)
         return Sheets(*lattice, *starts, kicks, share, least_weight, SECONDARY_WEIGHT * least_weight)
 
     def nozzle_for(self, shift_mm: Vector) -> Nozzle:
@@ -102,7 +102,7 @@ def _of_beam(request: DoseRequest, clear_mm: Volume, beam: Beam) -> Iterator[Lay
             yield LayerSource(
                 slabs, pencil, nozzle, fluence, tilt_rad, offset_mm, z_mm,
                 _pitch_mm(slabs, blur_mm.min()), _bounds_mm(fluence, nozzle, z_mm),
-                np.vstack([first + 1e-6, np.column_stack([levers, levers])]),
+                np.column_stack([first + 1e-6, [levers, levers]]),
             )  # fmt: skip
 
 

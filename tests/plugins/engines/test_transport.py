@@ -1,5 +1,8 @@
 """Both engines against hand-worked geometry and invariants."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from phantoms import box, one_layer, parallel_machine
@@ -169,6 +172,24 @@ def test_thin_matter_far_before_the_dose_grid_slows_only_the_protons_that_cross_
     lost_mev = [mev(bare, x_mm) - mev(bare + sheet, x_mm) for x_mm in (-15, 15)]
     path_mm = 1.5 / abs(np.cos(np.radians(gantry_deg)))
     assert lost_mev == pytest.approx([0, 0.789 * path_mm], abs=0.2)  # PSTAR: 0.789 MeV/mm at 90 MeV
+
+
+def test_the_air_that_was_found_around_a_body_serves_only_that_medium_and_dies_with_it():
+    body, plan = box(GRID, (0, 35, 0), (40, 25, 40)), one_layer(105, FIELD, 0, isocentre_mm=(0, 20, 0))
+    bare, plated = (
+        Volume(GRID, np.maximum(body + share * box(GRID, (0, -30, 0), (60, 6, 60)), water.AIR_SPR)) for share in (0, 1)
+    )
+    shared, machine = Volume(GRID, body), parallel_machine()
+    before, after, alone = (
+        dose(McLite(), plan, spr, machine, protons=20_000, body=own).gy
+        for spr, own in ((bare, shared), (plated, shared), (plated, Volume(GRID, body)))
+    )
+    assert np.array_equal(after, alone)
+    assert not np.array_equal(before, after)
+    medium = weakref.ref(plated)
+    del shared, plated
+    gc.collect()
+    assert medium() is None
 
 
 @pytest.mark.parametrize("gantry_deg", [0, 40])

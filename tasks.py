@@ -6,13 +6,14 @@ import subprocess
 import sys
 import tempfile
 import time
-import venv
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-TORCH = "torch==2.13.0"
+VERSION = (ROOT / ".python-version").read_text().strip()
+OLDEST = tuple(map(int, VERSION.split(".")))
+TORCH = "torch==2.16.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 DEBIAN_PACKAGES = (
     "coinor-libipopt-dev",
@@ -52,9 +53,18 @@ def install_torch() -> None:
     run(*pip(TORCH))
 
 
+def interpreter() -> str:
+    """The Python of `.python-version` if it is installed, as some extras have no build for a later one."""
+    if (found := shutil.which(f"python{VERSION}")) and succeeds(found, "--version", quiet=True):
+        return found
+    if sys.version_info < OLDEST:
+        sys.exit(f"steadybeam needs Python {VERSION} or later.")
+    return sys.executable
+
+
 def set_up(extras: str = "") -> None:
-    if not PYTHON.exists():
-        venv.create(ROOT / ".venv", with_pip=True)
+    if not PYTHON.exists() or not succeeds(PYTHON, "-c", f"import sys; sys.exit(sys.version_info < {OLDEST})"):
+        run(interpreter(), "-m", "venv", "--clear", ROOT / ".venv")
     stamp, wanted = ROOT / ".venv" / f"installed{extras}", (ROOT / "pyproject.toml").read_text()
     if not stamp.exists() or stamp.read_text() != wanted:
         print("Installing into .venv ...", flush=True)
@@ -107,8 +117,6 @@ def demo() -> None:
 
 
 if __name__ == "__main__":
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit("steadybeam needs Python 3.11 or later.")
     tasks = {"demo": demo, "test": test, "lint": lint}
     if len(sys.argv) != 2 or sys.argv[1] not in tasks:
         sys.exit(__doc__)

@@ -107,7 +107,7 @@ def date_splits(data: Measurements, enough: int, suspects: Collection[int] = ())
     if data.date is None or np.isnat(data.date).all():
         return
     dates, tested = np.sort(data.date[~np.isnat(data.date)]), 0
-    end = dates[-1] + 1
+    end = dates[-1] + np.timedelta64(1, "D")
     for start in dates[len(dates) * np.array([4, 3, 2]) // 5]:
         train, test = data[data.date < start].without(suspects), data[(data.date >= start) & (data.date < end)]
         if tested < enough and len(train) >= FEWEST_TO_FIT and len(test):

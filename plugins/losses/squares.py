@@ -25,5 +25,5 @@ class _Squares(torch.autograd.Function):
 
 def squares(dose: Tensor, reference: Tensor, weight: Tensor, sign: int) -> Tensor:
     """`sign` 1 counts only doses over the reference, -1 only those under it, and 0 both."""
-    result: Tensor = _Squares.apply(dose, reference, weight, sign)  # type: ignore[no-untyped-call]
+    result: Tensor = _Squares.apply(dose, reference, weight, sign)
     return result

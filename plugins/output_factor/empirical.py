@@ -53,5 +53,5 @@ def _bilinear(down: Array, across: Array, rows: int, columns: int) -> sparse.csr
 
 
 def _roughness(rows: int, columns: int) -> sparse.csr_array:
-    down, across = (np.diff(np.eye(count), 2, axis=0) for count in (rows, columns))
+    down, across = (sparse.csr_array(np.diff(np.eye(count), 2, axis=0)) for count in (rows, columns))
     return sparse.csr_array(sparse.kronsum(across.T @ across, down.T @ down))

@@ -39,7 +39,7 @@ def anatomy(seed: int) -> tuple[Anatomy, Array]:
     radius_mm, (x, y, _) = 8.0 + seed, np.moveaxis(POINTS_MM, -1, 0)
     distance_mm, ones = np.linalg.norm(POINTS_MM, axis=-1) - radius_mm, np.ones(BOX.shape, np.float32)
     organs = {"in_front": y < -radius_mm - 3, "behind": y > radius_mm + 3}
-    masks = {role: ones * mask for role, mask in {TARGET: distance_mm < 0, BODY: ones, **organs}.items()}
+    masks = {role: np.multiply(ones, mask) for role, mask in {TARGET: distance_mm < 0, BODY: ones, **organs}.items()}
     depth_mm, directions = np.array([180 - x, 180 + x], np.float32), np.array([[-1.0, 0, 0], [1, 0, 0]])
     given = Anatomy(BOX, ones, masks, distance_mm.astype(np.float32), depth_mm, directions, simulated=True)
     return given, _dose(radius_mm, NOMINAL)

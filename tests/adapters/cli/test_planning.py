@@ -4,6 +4,7 @@ import json
 import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -152,7 +153,9 @@ def test_a_full_disk_leaves_nothing(cli, given, tmp_path, monkeypatch):
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_ends_with_a_message_and_no_plan(given, tmp_path):
     command = [Path(sys.executable).with_name("steadybeam"), "plan", *given, "--out", tmp_path / "out"]
-    with subprocess.Popen([*command, "--set", "iterations=[100000]"], stderr=subprocess.PIPE, text=True) as running:
+    command += ["--set", "iterations=[100000]"]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as running:
         assert "Optimising" in running.stderr.readline()
         running.send_signal(signal.SIGINT)
         error = running.stderr.read()

@@ -51,7 +51,7 @@ def test_noise_agrees_with_an_exhaustive_search():
 def assert_agrees_with_pymedphys(reference, evaluated, local):
     """It searches in steps, so it finds a gamma that is a little too high, and never a lower one."""
     grids = [part for v in (reference, evaluated) for part in (tuple(map(v.grid.centres, range(3))), v.values)]
-    theirs = pymedphys.gamma(*grids, 2, 2, 10, 10, 2, local, interp_algo="scipy")
+    theirs = pymedphys.gamma(*grids, 2, 2, 10, 10, 2, local)
     ours = gamma(reference, evaluated, 2, 2, 10, local)
     np.testing.assert_array_equal(np.isnan(ours.map.values), np.isnan(theirs))
     excess = (theirs - ours.map.values)[np.isfinite(theirs)]

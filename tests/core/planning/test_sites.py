@@ -129,7 +129,8 @@ def test_derived_rois_have_the_volumes_of_their_boxes_and_can_be_targets():
         "both": {"union": "A", "within": "B"},
         "rest": {"union": "any", "less": "A"},
     }
-    result = planning.plan(case, NECK | {"derived": derived, "targets": {"rest": 60}})
+    settings = {key: value for key, value in NECK.items() if key != "iterations"}  # the goals need the preset's own
+    result = planning.plan(case, settings | {"derived": derived, "targets": {"rest": 60}})
     found = {each.name: each.volume_cc for each in result.scene.structures.values()}
     assert [found[name] for name in derived] == pytest.approx([34.56, 11.52, 11.52], rel=0.04)
     assert result.scene.target.name == "rest" and result.goals_met

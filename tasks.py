@@ -97,7 +97,7 @@ def lint() -> None:
             shutil.copytree(ROOT / package, Path(scratch, "steadybeam", package), ignore=lambda *_: ["__pycache__"])
         mypy = ("-m", "mypy", "--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache")
         run(PYTHON, *mypy, "steadybeam", cwd=Path(scratch))
-        run(PYTHON.with_name("lint-imports"), "--config", ROOT / "pyproject.toml", "--no-cache", cwd=Path(scratch))
+        run(PYTHON.with_name("lint-imports"), ROOT / "pyproject.toml", "--no-cache", cwd=Path(scratch))
 
 
 def test() -> None:

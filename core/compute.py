@@ -8,14 +8,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from time import perf_counter
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from attrs import Factory, define, field
 from threadpoolctl import threadpool_limits
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The executor, its size, and whether this thread is one of its own.
 _pool: ContextVar[tuple[ThreadPoolExecutor, int, bool] | None] = ContextVar("pool", default=None)
@@ -23,7 +19,7 @@ TURN_S = 2e-4  # the longest that a thread which comes out of a kernel waits for
 STEPS = ("start", "read", "predict", "optimise", "monte_carlo", "write")
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile with numba, releasing the GIL. It is cached in the package's folder, the user's, or else not at all."""
     from numba import njit
 
@@ -35,7 +31,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def routine(function: Function, inline: bool = False) -> Function:
+def routine[Function: Callable[..., Any]](function: Function, inline: bool = False) -> Function:
     """A part of a kernel that allocates nothing, and so is spared the counting of references to its arrays."""
     from numba import njit
 
@@ -43,7 +39,7 @@ def routine(function: Function, inline: bool = False) -> Function:
     return cast(Function, njit(fastmath=True, error_model="numpy", **bare)(function))
 
 
-def step(function: Function) -> Function:
+def step[Function: Callable[..., Any]](function: Function) -> Function:
     """A routine that is always inlined, so that a loop around it can be vectorised."""
     return routine(function, inline=True)
 
@@ -52,7 +48,7 @@ def thread_count() -> int:
     """The size of the pool in force, or else the cores that this process may use."""
     if pool := _pool.get():
         return pool[1]
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @contextmanager
@@ -83,7 +79,7 @@ def torch_threads(count: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def parallel_map[Item, Result](function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in order, with few held at once. Outside `threads`, the work stays on the calling thread.
 
     The function may itself call this: a thread of the pool does not wait for work that no other has begun, but does it.
@@ -112,7 +108,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
         yield oldest()
 
 
-def meanwhile(step: Callable[[], Result]) -> Callable[[], Result]:
+def meanwhile[Result](step: Callable[[], Result]) -> Callable[[], Result]:
     """Starts a step if there is a thread to spare. The function that is returned gives its result."""
     future = pool[0].submit(step) if (pool := _pool.get()) and pool[1] > 1 else None
     return cache(lambda: step() if not future or future.cancel() else future.result())

@@ -15,7 +15,7 @@ def main() -> None:
     gc.set_threshold(200_000)  # imports make many objects and little garbage
     atexit.register(gc.freeze)  # nor need any be looked for on the way out
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        list(map(mallopt, MALLOC, MALLOC.values()))
+        list(map(mallopt, MALLOC, MALLOC.values(), strict=True))
     from steadybeam.adapters.cli.app import run
 
     run()

@@ -6,16 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 from attrs import frozen
 
 from steadybeam.adapters.cluster.clients import connect, has_dask
 from steadybeam.core.compute import thread_count, threads
 from steadybeam.core.errors import SteadybeamError, require
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 POLL_S = 1.0
 WORKER_WAIT_S = 300.0  # with no worker at all, as while a queueing system starts them
@@ -31,7 +28,7 @@ class Failure:
 KILLED = Failure("Its worker died each time, perhaps for lack of memory. Run again with fewer --workers.")
 
 
-def run_each(
+def run_each[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     *,
@@ -107,7 +104,7 @@ def _task(function: Any, item: Any, slots: Mapping[str, int], cores: int | None)
     return steadybeam
 
 
-def _attempt(function: Callable[[Item], Result], item: Item) -> Result | Failure:
+def _attempt[Item, Result](function: Callable[[Item], Result], item: Item) -> Result | Failure:
     try:
         return function(item)
     except (Exception, SystemExit) as error:
@@ -119,7 +116,7 @@ def _outcome(future: Any) -> Any:
 
     try:
         return future.result()
-    except (KilledWorker, CancelledError):  # the second when the scheduler is lost, which is no fault of the item
+    except KilledWorker, CancelledError:  # the second when the scheduler is lost, which is no fault of the item
         return KILLED
     except Exception as error:
         return _failure(error)

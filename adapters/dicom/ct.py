@@ -160,7 +160,7 @@ def read_ct(files: Sequence[File]) -> tuple[Iterator[Array], Stack, list[File], 
         return hu
 
     used = list(dict.fromkeys(one.frame.file for one in slices))
-    return map(image, stack.positions_mm, stack.members), stack, used, notes
+    return map(image, stack.positions_mm, stack.members, strict=True), stack, used, notes
 
 
 def describe_series(files: Sequence[File]) -> str:

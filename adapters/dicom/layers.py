@@ -23,7 +23,7 @@ class _Shifter:
     distance_mm: float | None = None
     wet_mm: float | None = None
 
-    def after(self, item: Dataset) -> "_Shifter":
+    def after(self, item: Dataset) -> _Shifter:
         setting = text(item, "RangeShifterSetting").upper() or self.setting
         distance = number(item, "IsocenterToRangeShifterDistance")
         same_slabs = setting == self.setting or is_out(setting) or is_out(self.setting)

@@ -92,7 +92,7 @@ def _with_later_settings(config: Mapping[str, Any], now: Mapping[str, Any]) -> d
 
     def completed(old: Any, new: Any) -> Any:
         if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-            return list(map(completed, old, new))
+            return list(map(completed, old, new, strict=True))
         both = isinstance(old, dict) and isinstance(new, dict)
         return new | {key: completed(value, new.get(key)) for key, value in old.items()} if both else old
 
@@ -108,7 +108,7 @@ def _with_later_settings(config: Mapping[str, Any], now: Mapping[str, Any]) -> d
 def _fingerprint(value: Machine | Calibration) -> str:
     """A calibration's name is its file's, which may change. A limit that 0.1.0 lacked counts only where it is set."""
 
-    def counts(field: "Attribute[Any]", stated: Any) -> bool:
+    def counts(field: Attribute[Any], stated: Any) -> bool:
         if field.name in ("field_mm", "shifter_offset_mm", "shifter_per_layer", "support_id", "host_name"):
             return bool(stated != field.default) and not value.generic
         return isinstance(value, Machine) or field.name != "name"

@@ -189,7 +189,8 @@ def _sheets(path: Path) -> Iterator[tuple[str, str, Rows]]:
     for sheet, typed in zip(*books, strict=True):
         sheet.reset_dimensions()  # some programs state them wrongly
         typed.reset_dimensions()
-        yield sheet.title, "", (list(map(_shown, *row)) for row in zip(sheet.rows, typed.values, strict=True))
+        rows = zip(sheet.rows, typed.values, strict=True)
+        yield sheet.title, "", (list(map(_shown, *row, strict=False)) for row in rows)
 
 
 def _shown(cell: Any, typed: Any) -> Any:

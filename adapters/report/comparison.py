@@ -35,7 +35,7 @@ class Entry:
     def goals(self) -> dict[str, Any]:
         return {goal["goal"]: goal for goal in self.summary["goals"]}
 
-    def is_like(self, other: "Entry") -> bool:
+    def is_like(self, other: Entry) -> bool:
         """Whether both lie on one patient's images."""
         volumes_cc = [each.summary["structures"][BODY]["volume_cc"] for each in (self, other)]
         if all(frames := [each.data.get("frame") for each in (self, other)]):

@@ -25,12 +25,12 @@ class Histograms:
     doses_gy: Array
 
     @classmethod
-    def of(cls, result: PlanResult) -> "Histograms":
+    def of(cls, result: PlanResult) -> Histograms:
         every = (*result.evaluation.dvhs.values(), *(result.predicted_dvhs or {}).values())
         return cls.up_to(max(result.job.config.prescription.dose_gy, *(h.dose_gy[-1] for each in every for h in each)))
 
     @classmethod
-    def up_to(cls, top_gy: float) -> "Histograms":
+    def up_to(cls, top_gy: float) -> Histograms:
         step_gy = round_step(top_gy / MOST_DOSES)
         doses_gy = step_gy * np.arange(int(1.02 * top_gy / step_gy) + 2)
         across = Axis.linear("Dose, Gy(RBE)", 0, float(doses_gy[-1]), 12)

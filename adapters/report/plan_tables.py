@@ -60,7 +60,7 @@ def course(result: PlanResult) -> dict[str, str]:
         **({"Targets": ", ".join(levels)} if job.config.targets else {}),
         "Machine": job.machine.label,
         "CT calibration": job.calibration.name,
-        "Plan": ", ".join(map(counted, (len(plan.beams), plan.layers, plan.spots), ("beam", "layer", "spot"))),
+        "Plan": f"{counted(len(plan.beams), 'beam')}, {counted(plan.layers, 'layer')}, {counted(plan.spots, 'spot')}",
         "Delivery time": f"about {job.machine.delivery_time_s(plan):.0f} s a fraction",
     }
 

@@ -15,7 +15,7 @@ from steadybeam.adapters.report.regions import ShownRegion
 from steadybeam.adapters.report.washes import OPACITY, Wash
 from steadybeam.core.evaluation.outcomes import PlanResult
 from steadybeam.core.patient.regions import irradiated
-from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.values.grid import Array, Grid, Volume, span
 
 BEYOND_DOSE_MM = 50
 MOST_CT_VOXELS = 16_000_000
@@ -81,7 +81,7 @@ def backdrop(result: PlanResult) -> Volume:
     stride = np.ones(3, int)
     while np.prod((stop - start) / stride) > MOST_CT_VOXELS:
         stride[np.argmin(stride * ct.grid.spacing_mm)] += 1
-    hu = ct.values[tuple(map(slice, start, stop, stride))]
+    hu = ct.values[span(start, stop, stride)]
     greys = np.array([GREYS[sheet.clip(-1000, 1400).astype(np.intp) + 1000] for sheet in hu])
     return Volume(Grid(ct.grid.position(start), stride * ct.grid.spacing_mm, greys.shape), greys)
 

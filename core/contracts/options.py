@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from types import UnionType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import attrs
 import cattrs
@@ -10,8 +10,6 @@ from attrs import field, frozen
 
 from steadybeam.core.errors import SteadybeamError, require, unknown
 from steadybeam.core.values.goals import Goal, Metric
-
-T = TypeVar("T")
 
 
 @frozen
@@ -33,7 +31,7 @@ def option(default: Any, doc: str, *, low: float | None = None, high: float | No
     return field(default=default, validator=check, metadata={"doc": doc})
 
 
-def structure(settings: Any, kind: type[T], where: str) -> T:
+def structure[T](settings: Any, kind: type[T], where: str) -> T:
     try:
         return _converter.structure(settings, kind)
     except (SteadybeamError, ValueError, TypeError) as error:
@@ -58,7 +56,7 @@ def _tuple(value: Any, kind: Any) -> tuple[Any, ...]:
     items, kinds = value if isinstance(value, list | tuple) else [value], get_args(kind)
     kinds = kinds[:1] * len(items) if ... in kinds else kinds
     require(len(items) == len(kinds), f"expected {len(kinds)} values, not {value!r}.")
-    return tuple(map(_converter.structure, items, kinds))
+    return tuple(map(_converter.structure, items, kinds, strict=True))
 
 
 def _union(value: Any, kind: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, Self, runtime_checkable
 
 from steadybeam.core.contracts.problem import Epigraph, Problem
 from steadybeam.core.values.dose import Dose, DoseRequest
@@ -15,8 +15,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-In = TypeVar("In", contravariant=True)
-Out = TypeVar("Out")
 Progress = Callable[[str, int, int], None]  # a step's name, how much of it is done, and of how much
 
 
@@ -58,7 +56,7 @@ class InfluenceEngine(Protocol):
 
 
 @runtime_checkable
-class Predictor(Protocol[In, Out]):
+class Predictor[In, Out](Protocol):
     input_type: ClassVar[type]
     output_type: ClassVar[type]
 

@@ -1,5 +1,7 @@
 """Finds plugins by entry point, and makes their components by name."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from importlib.metadata import entry_points
 from typing import Any, Self
@@ -42,7 +44,7 @@ class Component:
         )
 
     @property
-    def options(self) -> list["attrs.Attribute[Any]"]:
+    def options(self) -> list[attrs.Attribute[Any]]:
         return [field for field in attrs.fields(self.factory) if field.init and not field.name.startswith("_")]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
 from functools import cache, cached_property, partial, reduce
 from itertools import chain, compress, groupby, islice
+from typing import Self
 
 import numpy as np
 from attrs import Factory, evolve, frozen
@@ -72,7 +73,7 @@ class Calculator:
         )
 
     @cached_property
-    def _fast(self) -> "Calculator":
+    def _fast(self) -> Self:
         """With a clock of its own, since it may run on any thread."""
         assert self.fast
         return evolve(self, engine=self.fast, clock=Clock(), every_let=False, device=Device())
@@ -127,7 +128,7 @@ class Calculator:
                 doses = own.doses(plan, tuple(each for each in some if each != NOMINAL), stream=seed, percent=percent)
                 yield from (partial(evolve, start if each == NOMINAL else next(doses)) for each in some)
 
-    def _with(self, protons: int) -> "Calculator":
+    def _with(self, protons: int) -> Self:
         return evolve(self, accuracy=evolve(self.accuracy, protons=protons))
 
     def _denoised(

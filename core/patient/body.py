@@ -8,7 +8,7 @@ import scipy
 from steadybeam.core.errors import require
 from steadybeam.core.patient.regions import union
 from steadybeam.core.values.case import Roi
-from steadybeam.core.values.grid import Array, Volume
+from steadybeam.core.values.grid import Array, Volume, span
 
 BODY_ABOVE_HU = -400
 SKIN_ABOVE_HU = -750  # a voxel that the skin partly fills still slows a proton
@@ -43,7 +43,7 @@ def _derived(ct: Volume) -> Roi:
     assert body
     half = np.rint(OPENING_MM / 2 / np.array(ct.grid.spacing_mm)).astype(int)
     wider = scipy.ndimage.maximum_filter(np.pad(body.values, half[:, None]), 2 * half + 1)
-    closed = scipy.ndimage.minimum_filter(wider, 2 * half + 1)[tuple(map(slice, half, half + body.grid.shape))]
+    closed = scipy.ndimage.minimum_filter(wider, 2 * half + 1)[span(half, half + body.grid.shape)]
     return Roi("External", Volume(body.grid, (closed | _holes(closed)).astype(np.float32)), "EXTERNAL")
 
 

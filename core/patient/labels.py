@@ -1,7 +1,6 @@
 """Which structure a goal means, by a role or by an ROI's name."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from attrs import evolve
 
@@ -11,8 +10,6 @@ from steadybeam.core.patient import roles
 from steadybeam.core.patient.structures import RINGS
 from steadybeam.core.values.goals import EACH_TARGET, Goal
 from steadybeam.core.values.scene import BODY, Contoured
-
-Item = TypeVar("Item", Goal, MimicTerm)
 
 
 def label_of(scene: Contoured, name: str) -> str | None:
@@ -43,7 +40,7 @@ def required_label(scene: Contoured, name: str, user: str) -> str:
     return str(label)
 
 
-def labelled(scene: Contoured, items: Iterable[Item]) -> list[tuple[str, Item]]:
+def labelled[Item: (Goal, MimicTerm)](scene: Contoured, items: Iterable[Item]) -> list[tuple[str, Item]]:
     """Goals or terms with their structures' keys. Mimicking terms and a preset's goals may name an absent role.
 
     One on `targets` becomes one on each prescribed target, unless the list has the same kind of goal on that one.

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from attrs import frozen
 
-from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.values.grid import Array, Grid, Volume, span
 
 
 @frozen(eq=False)
@@ -32,7 +32,7 @@ class Orientation:
             start, stop = np.clip([np.ceil(low), np.floor(high) + 1], 0, self.grid.shape).astype(int)
             if (stop > start).all():
                 part = volume.interpolated(self.grid.part(start, stop))
-                self.volume(array).values[tuple(map(slice, start, stop))] = part.values
+                self.volume(array).values[span(start, stop)] = part.values
         return array
 
 

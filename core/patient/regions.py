@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from steadybeam.core.values.case import Roi
-from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.values.grid import Array, Grid, Volume, span
 
 AROUND = np.array(list(product((-1, 0, 1), repeat=3)))
 ALIKE = 0.5  # the correlation of two regions' shares around a voxel, above which they lie on one side of it
@@ -27,7 +27,7 @@ def common(grid: Grid, other: Grid) -> Grid | None:
 def window(grid: Grid, part: Grid) -> tuple[slice, ...]:
     """The slices that cut a part of a grid out of an array on it."""
     start = np.rint(grid.index(part.origin_mm)).astype(int)
-    return tuple(map(slice, start, start + part.shape))
+    return span(start, start + part.shape)
 
 
 def overlap(one: Array, other: Array) -> Array:

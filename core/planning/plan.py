@@ -1,5 +1,7 @@
 """From a patient to a verified plan."""
 
+from __future__ import annotations
+
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -116,7 +118,7 @@ def optimiser_for(
     prediction: Prediction | None = None,
     start_mu: Array | None = None,
     background: Dose | None = None,
-) -> "Optimiser":
+) -> Optimiser:
     """The optimiser of some spots' weights: from `start_mu` or a first guess, and on top of any `background` dose."""
     from steadybeam.core.planning.optimise import Optimiser
     from steadybeam.core.planning.problem import PlanningProblem

@@ -67,7 +67,7 @@ class Term:
         return cls(Key(label), term.loss.name, loss, next(tensors), next(tensors), term.weight, term.robust)
 
     @classmethod
-    def aiming(cls, registry: Registry, config: Config, limit: "Limit") -> Self:
+    def aiming(cls, registry: Registry, config: Config, limit: Limit) -> Self:
         """A goal as an objective. Its loss is told the goal's side and volume, if it has such options."""
         chosen, goal = config.loss_for(limit.goal), limit.goal
         told = {"side": "under" if goal.at_least else "over", "volume_percent": 100 * (limit.share or 0)}

@@ -1,20 +1,18 @@
 """Which patients can join a cohort."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 import numpy as np
 
 from steadybeam.core.values.grid import Array, Vector, vector
 
-Key = TypeVar("Key")
 Arrangement = Sequence[Vector]  # the directions of a plan's beams in the patient
 
 FAR_DEG = 25.0  # beams that differ by more are another arrangement, of which a model knows nothing
 SAME_DEG = FAR_DEG / 2  # from a cohort's usual arrangement
 
 
-def unusual(arrangements: Mapping[Key, Arrangement]) -> dict[Key, str]:
+def unusual[Key](arrangements: Mapping[Key, Arrangement]) -> dict[Key, str]:
     """The patients whose beams differ from the cohort's usual ones, each with the reason to leave it out."""
     common = _usual(list(arrangements.values())) if arrangements else ()
     return {

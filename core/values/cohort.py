@@ -1,13 +1,12 @@
 """Training examples, split by patient."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from attrs import frozen
 
 from steadybeam.core.values.anatomy import Example
 
-Item = TypeVar("Item")
 SPLITS = ("training", "validation", "test")
 
 
@@ -17,7 +16,7 @@ def split_of(number: int) -> str:
 
 
 @frozen(eq=False)
-class Lazy(Sequence[Item], Generic[Item]):
+class Lazy[Item](Sequence[Item]):
     """Makes each item when it is asked for, and keeps none."""
 
     make: Callable[[Any], Item]

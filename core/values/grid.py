@@ -93,7 +93,7 @@ class Volume:
     def __attrs_post_init__(self) -> None:
         require(self.values.shape == self.grid.shape, f"An array of {self.values.shape} does not fit {self.grid}.")
 
-    def on(self, grid: Grid) -> "Volume":
+    def on(self, grid: Grid) -> Volume:
         """The mean over each voxel of another grid, in float32; zero beyond this one."""
 
         def overlap(axis: int) -> Array:
@@ -104,7 +104,7 @@ class Volume:
 
         return self._resampled(grid, overlap)
 
-    def interpolated(self, grid: Grid) -> "Volume":
+    def interpolated(self, grid: Grid) -> Volume:
         """The trilinear value at each voxel's centre in another grid, in float32; level beyond the last centres."""
 
         def nearness(axis: int) -> Array:
@@ -114,14 +114,14 @@ class Volume:
 
         return self if grid == self.grid else self._resampled(grid, nearness)
 
-    def _resampled(self, grid: Grid, weights: Callable[[int], Array]) -> "Volume":
+    def _resampled(self, grid: Grid, weights: Callable[[int], Array]) -> Volume:
         """An axis at a time, by that axis's matrix `[new voxel, old voxel]`."""
         values = self.values
         for matrix in (weights(axis).astype(np.float32) for axis in range(3)):
             values = _mixed(matrix, values)
         return Volume(grid, values)
 
-    def within(self, grid: Grid, outside: float = 0) -> "Volume":
+    def within(self, grid: Grid, outside: float = 0) -> Volume:
         """The values in another box of the same lattice, cut or padded. On any other lattice, the same as `on`."""
         place = self.grid.index(grid.origin_mm)
         start = np.rint(place).astype(int)
@@ -131,7 +131,7 @@ class Volume:
         high = np.maximum(np.minimum(start + grid.shape, self.grid.shape), low)
         padded = outside and tuple(high - low) != grid.shape
         values = np.full(grid.shape, outside, np.float32) if padded else np.zeros(grid.shape, np.float32)
-        values[tuple(map(slice, low - start, high - start))] = self.values[tuple(map(slice, low, high))]
+        values[span(low - start, high - start)] = self.values[span(low, high)]
         return Volume(grid, values)
 
     def at(self, points_mm: ArrayLike) -> Array:
@@ -143,7 +143,7 @@ class Volume:
         values = map_coordinates(self.values, index.reshape(-1, 3).T, np.float32, order=1, mode="nearest")
         return np.asarray(values.reshape(inside.shape) * inside)
 
-    def trimmed(self, above: float = 0) -> "Volume | None":
+    def trimmed(self, above: float = 0) -> Volume | None:
         """The smallest box that holds every value above a level, if there is any."""
         keep = self.values > above
         if not keep.any():
@@ -169,3 +169,8 @@ def _mixed(matrix: Array, values: Array) -> Array:
 def _extent(flags: Any) -> slice:
     where = np.flatnonzero(flags)
     return slice(where[0], where[-1] + 1) if len(where) else slice(0, 0)
+
+
+def span(*bounds: Array) -> tuple[slice, ...]:
+    """The index of a box, from its start, its stop and perhaps its stride along each axis."""
+    return tuple(map(slice, *bounds, strict=True))

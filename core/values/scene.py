@@ -9,7 +9,7 @@ from attrs import field, frozen
 from steadybeam.core.compute import parallel_map
 from steadybeam.core.values.calibration import Calibration
 from steadybeam.core.values.case import Case, Roi
-from steadybeam.core.values.grid import Array, Grid, Volume
+from steadybeam.core.values.grid import Array, Grid, Volume, span
 
 FAR_MM = 40.0
 Boluses = frozenset[int]  # by their ROI numbers
@@ -46,7 +46,7 @@ class Structure:
 
         index = np.array(np.unravel_index(self.voxels, grid.shape))
         margin = np.ceil(reach_mm / np.array(grid.spacing_mm)).astype(int) + 1
-        box = tuple(map(slice, np.maximum(index.min(1) - margin, 0), index.max(1) + 1 + margin))
+        box = span(np.maximum(index.min(1) - margin, 0), index.max(1) + 1 + margin)
         coverage, voxel_mm = self.on(grid).values[box], min(grid.spacing_mm)
         inside = coverage >= min(0.5, coverage.max())
         gap_mm, nearest = distance_transform_edt(~inside, grid.spacing_mm, return_indices=True)
@@ -142,13 +142,13 @@ class Scene(Contoured):
     medium: Medium
     notes: tuple[str, ...] = ()
     amended: tuple[Roi, ...] = ()  # ROIs that are used otherwise than the structure set has them, or that it lacks
-    others: Mapping[str, tuple["Image", "Scene"]] = field(factory=dict)  # the patient's other images, on the same grid
+    others: Mapping[str, tuple[Image, Scene]] = field(factory=dict)  # the patient's other images, on the same grid
 
-    def on(self, image: str) -> "Scene":
+    def on(self, image: str) -> Scene:
         return self.others[image][1] if image else self
 
     @property
-    def every(self) -> dict[str, "Scene"]:
+    def every(self) -> dict[str, Scene]:
         """By the name of each image, which is empty for this one."""
         return {name: self.on(name) for name in ("", *self.others)}
 

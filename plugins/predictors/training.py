@@ -17,7 +17,7 @@ from steadybeam.core.contracts.training import Checkpoint, Pairs
 from steadybeam.core.errors import require
 from steadybeam.core.limits import memory_bytes
 from steadybeam.core.values.anatomy import Anatomy, Example
-from steadybeam.core.values.grid import Array
+from steadybeam.core.values.grid import Array, span
 from steadybeam.core.values.scenarios import NOMINAL
 from steadybeam.plugins.predictors.any_site import Channels, patch_doses
 from steadybeam.plugins.predictors.augment import rotated, without
@@ -147,7 +147,7 @@ class Run:
         nominal, size = true[0] if given is anatomy else given.percent, np.minimum(PATCH, anatomy.grid.shape)
         centres = 4 * draw.choice(np.argwhere(nominal[::4, ::4, ::4] > 0.2 * nominal[::4, ::4, ::4].max()), count)
         starts = (centres + draw.integers(4, size=(count, 3)) - size // 2).clip(0, anatomy.grid.shape - size)
-        drawn = [(tuple(map(slice, start, start + size)), int(draw.integers(len(true)))) for start in starts]
+        drawn = [(span(start, start + size), int(draw.integers(len(true)))) for start in starts]
         hidden = [channel for channel in channels.organs if random and random.random() < self.recipe.organ_dropout]
         axes = [0] if random and random.random() < 0.5 else []
 

@@ -1,5 +1,7 @@
 """Bundled simulators."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from attrs import frozen
@@ -21,7 +23,7 @@ class Pelvis:
     prostate_cc: float | None = option(None, "Volume of the gland; by default from 14 to 160 cc.", low=5, high=400)
     vesicles: bool | None = option(None, "Whether the CTV takes in the seminal vesicles; by default in 2 of 5.")
 
-    def __call__(self, seed: int) -> "Case":
+    def __call__(self, seed: int) -> Case:
         from steadybeam.plugins.simulators.pelvis import simulate
 
         return simulate(seed, self.voxel_mm, self.prostate_cc, self.vesicles)

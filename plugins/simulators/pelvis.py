@@ -96,9 +96,10 @@ def _organs(
     contents = [(pair, 35.0)]
     if insert == "spacer":
         gel = shapes.ellipsoid((0, deep + gap / 2 - 2, 0), (18, gap, 0.9 * tall))
-        contents.append((np.maximum(gel, -np.minimum(ctv, rectum)), random.choice([15.0, 130.0])))
+        contents.append((np.maximum(gel, -np.minimum(ctv, rectum)), float(random.choice([15, 130]))))
     if insert == "balloon":
-        contents.append((np.maximum(shapes.tube(path[1:3], widths[1:3]), rectum) + 3, random.choice([0.0, -1e3])))
+        balloon = np.maximum(shapes.tube(path[1:3], widths[1:3]), rectum) + 3
+        contents.append((balloon, float(random.choice([0, -1000]))))
     elif random.random() < 0.55:
         gas = shapes.ellipsoid(path[random.integers(2, 4)], random.uniform([8, 8, 10], [24, 24, 35])) + 3 * rough
         contents.append((np.maximum(gas, rectum + 2.5), -950))

@@ -6,7 +6,7 @@ import numpy as np
 from attrs import frozen
 from numpy.typing import ArrayLike
 
-from steadybeam.core.values.grid import Array, Grid
+from steadybeam.core.values.grid import Array, Grid, span
 
 FAR_MM = 20.0  # distances are worked out no further than this from a solid
 
@@ -58,5 +58,5 @@ class Shapes:
     def _around(self, points: Array, radius_mm: float) -> tuple[tuple[slice, ...], tuple[Array, ...]]:
         """A box around points, and its voxels' offsets from the first of them."""
         corners = points.min(0) - radius_mm - FAR_MM, points.max(0) + radius_mm + FAR_MM
-        box = tuple(map(slice, *np.maximum(self.grid.index(corners), 0).astype(int)))
+        box = span(*np.maximum(self.grid.index(corners), 0).astype(int))
         return box, np.ix_(*((self.grid.centres(a)[box[a]] - points[0, a]).astype(np.float32) for a in range(3)))

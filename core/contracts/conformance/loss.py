@@ -26,7 +26,7 @@ def protocol(subject: Subject) -> None:
     usable = values.isfinite().all() and values.min() >= 0
     expect(usable, f"It gave {values.tolist()}, but none may be NaN or negative.")
     expect(values.max() > values.min(), "It gives the same value for a dose that is too hot, too cold, or near.")
-    expect(all(map(torch.equal, given, _sample())), "It changed its arguments.")
+    expect(all(map(torch.equal, given, _sample(), strict=True)), "It changed its arguments.")
 
 
 def scenarios(subject: Subject) -> None:

@@ -84,7 +84,7 @@ class Slabs:
         def lattice(of: Grid) -> Lattice:
             strides = np.array([of.shape[1] * of.shape[2], of.shape[2], 1], np.int32)[order]
             columns = turn @ (of.bounds_mm[0] - corner_mm), 1 / (turn @ of.spacing_mm), np.take(of.shape, order)
-            p, q, z = map(Ruler, *np.array(columns, F), strides)
+            p, q, z = map(Ruler, *np.array(columns, F), strides, strict=True)
             return p, q, z
 
         p, q, _ = lattice(spr.grid.part([-1] * 3, np.add(spr.grid.shape, 1)))

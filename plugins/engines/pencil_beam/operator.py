@@ -119,7 +119,7 @@ def scenario_doses(request: DoseRequest) -> Iterator[Dose]:
         return evolve(dose, let_kev_um=np.divide(times_let.gy, dose.gy, np.zeros_like(dose.gy), where=dose.gy > 0))
 
     doses = _channel(request, False)
-    return map(with_let, doses, _channel(request, True)) if request.every_let else doses
+    return map(with_let, doses, _channel(request, True), strict=True) if request.every_let else doses
 
 
 def _channel(request: DoseRequest, let: bool) -> Iterator[Dose]:

@@ -1,8 +1,11 @@
+from unittest.mock import patch
+
 import numpy as np
 import pymedphys
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pymedphys._gamma.implementation import shell
 
 from steadybeam.adapters.dicom import read_dose
 from steadybeam.core.analysis.gamma import gamma
@@ -51,7 +54,8 @@ def test_noise_agrees_with_an_exhaustive_search():
 def assert_agrees_with_pymedphys(reference, evaluated, local):
     """It searches in steps, so it finds a gamma that is a little too high, and never a lower one."""
     grids = [part for v in (reference, evaluated) for part in (tuple(map(v.grid.centres, range(3))), v.values)]
-    theirs = pymedphys.gamma(*grids, 2, 2, 10, 10, 2, local)
+    with patch.object(shell, "_run_interp_with_econforge", shell._run_interp_with_scipy):  # the first is not kept up
+        theirs = pymedphys.gamma(*grids, 2, 2, 10, 10, 2, local)
     ours = gamma(reference, evaluated, 2, 2, 10, local)
     np.testing.assert_array_equal(np.isnan(ours.map.values), np.isnan(theirs))
     excess = (theirs - ours.map.values)[np.isfinite(theirs)]

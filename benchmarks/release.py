@@ -6,6 +6,7 @@ PROGRAM is that release's `steadybeam`. It rewrites that table of docs/speed.md.
 import os
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -25,30 +26,34 @@ def planned(*arguments, program=None):
         return command("plan", *arguments, "--out", out, program=program)
 
 
-def best(*arguments, program=None):
-    """The quickest of three runs, as other work on a host only ever adds time."""
-    return min(planned(*arguments, program=program) for _ in range(3))
+def best(runs):
+    """The quickest of three for each, as other work on a host only ever adds time. They take turns, to share it."""
+    rounds = [{name: run() for name, run in runs.items()} for _ in range(3)]
+    return {name: min(each[name] for each in rounds) for name in runs}
 
 
-def row(name, *arguments):
+def row(name, two, one=None):
     """By Amdahl's law, two threads take (1 + serial share) / 2 of the time of one."""
-    (two_s, gib), (one_s, _) = (best(*arguments, f"--threads={count}") for count in (2, 1))
-    return name, f"{two_s:.1f} s", f"{gib:.1f} GiB", f"{one_s:.1f} s", f"{200 * two_s / one_s - 100:.0f} %"
+    serial = (f"{one[0]:.1f} s", f"{200 * two[0] / one[0] - 100:.0f} %") if one else ("", "")
+    return name, f"{two[0]:.1f} s", f"{two[1]:.1f} GiB", *serial
 
 
 if __name__ == "__main__":
     for program in sys.argv[1], None:  # so that the kernels are compiled
         planned(*PELVIS, "--set=scenarios.list=[{}, {density_percent = 3}]", program=program)
-    seconds, gib = best(*PELVIS, program=sys.argv[1])
     with tempfile.TemporaryDirectory() as folder:
         write_case(case := Path(folder, "hn-026"), neck("hn-026"))
+        sites = {
+            "`prostate-005`": PELVIS,
+            "`hn-026`, by `head-neck`": (case, "--preset=head-neck"),
+            "`lung-113`, by `lung`": LUNG,
+        }
+        runs = {(name, n): partial(planned, *given, f"--threads={n}") for name, given in sites.items() for n in (2, 1)}
+        found = best({"before": partial(planned, *PELVIS, program=sys.argv[1])} | runs)
         with patch.dict(os.environ, NUMBA_CACHE_DIR=str(Path(folder, "kernels"))):
-            first_s, first_gib = planned(*PELVIS)
-        rows = [
-            ("`prostate-005`, by 0.1.0", f"{seconds:.1f} s", f"{gib:.1f} GiB", "", ""),
-            row("`prostate-005`", *PELVIS),
-            ("The same, on the first run after an install", f"{first_s:.1f} s", f"{first_gib:.1f} GiB", "", ""),
-        ]
-        rows += [row("`hn-026`, by `head-neck`", case, "--preset=head-neck"), row("`lung-113`, by `lung`", *LUNG)]
+            first = planned(*PELVIS)
+    rows = [row("`prostate-005`, by 0.1.0", found["before"])]
+    rows += [row(name, found[name, 2], found[name, 1]) for name in sites]
+    rows += [row("`prostate-005`, on the first run after an install", first)]
     header = "The whole `plan`, verified and written", "Two threads", "Peak memory", "One thread", "Serial share"
     publish("speed.md", "release", table(header, rows))

@@ -82,6 +82,12 @@ def judge(goal: Goal, histograms: Sequence[Dvh], scenarios: Sequence[Scenario], 
     return Verdict(goal, float(values[worst]), scenarios[numbers[worst]])
 
 
+def pooled_error(goal: Goal, histograms: Sequence[Dvh], errors: Array, prescription_gy: float) -> float:
+    """Over its five worst scenarios: one's halves say little, and those with less dose there understate it."""
+    values = goal_values(goal, histograms, prescription_gy)
+    return float(np.sqrt(np.mean(errors[np.argsort(values if goal.at_least else -values)[:5]] ** 2)))
+
+
 def metrics(dvhs: Dvhs) -> dict[str, dict[str, dict[str, float]]]:
     """`[structure][statistic][nominal | min | max | mean]` over the scenarios, in Gy."""
 

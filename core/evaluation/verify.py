@@ -9,7 +9,7 @@ from steadybeam.core.compute import parallel_map
 from steadybeam.core.contracts.protocols import Progress, silent
 from steadybeam.core.evaluation.biology import Biology
 from steadybeam.core.evaluation.doses import FEWEST, Calculator, Stream, first_alike
-from steadybeam.core.evaluation.dvh import dvh, goal_values, judge
+from steadybeam.core.evaluation.dvh import dvh, goal_values, judge, pooled_error
 from steadybeam.core.patient.regions import irradiated, window
 from steadybeam.core.patient.warping import by_field, warped
 from steadybeam.core.values.dose import Dose
@@ -111,10 +111,11 @@ class Verifier:
         noise = tuple(one.protons for one in each), tuple(one.uncertainty_percent for one in each)
         doses = ScenarioDoses(box, scenarios, kept)
         whole = Evaluation(calculator.name, nominal, doses, series(), (), *noise, extremes, views, more)
-        errors = np.sqrt(np.mean([one.errors**2 for one in each], 0))
+        errors = zip(self.goals, np.transpose([one.errors for one in each]), strict=True)
+        pooled = (pooled_error(goal, whole.dvhs[goal.roi], own, self.prescription_gy) for goal, own in errors)
         verdicts = (
-            evolve(judge(goal, whole.histograms(goal), scenarios, self.prescription_gy), error=float(error))
-            for goal, error in zip(self.goals, errors, strict=True)
+            evolve(judge(goal, whole.histograms(goal), scenarios, self.prescription_gy), error=error)
+            for goal, error in zip(self.goals, pooled, strict=True)
         )
         return evolve(whole, verdicts=tuple(verdicts))
 

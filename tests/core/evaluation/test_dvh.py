@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from phantoms import QUICK, box, phantom, roi
 
 from steadybeam.adapters.api.planning import make_job
-from steadybeam.core.evaluation.dvh import dvh, statistic
-from steadybeam.core.values.goals import Metric
+from steadybeam.core.evaluation.dvh import dvh, pooled_error, statistic
+from steadybeam.core.values.goals import Goal, Metric
 from steadybeam.core.values.scene import Structure
 
 
@@ -19,6 +19,13 @@ def test_statistics_of_a_ramp():
     dose, structure = np.linspace(0, 100, 10_000), Structure("", np.arange(10_000), np.ones(10_000), 0.01)
     found = [read(dose, structure, name) for name in ("D98", "D2", "D10cc", "V70Gy", "V50%", "mean", "min", "max")]
     assert found == pytest.approx([2, 98, 90, 30, 75, 50, 0, 100], abs=0.06)
+
+
+@pytest.mark.parametrize(("goal", "expected"), [("Cord: max <= 45 Gy", 0.4), ("Cord: min >= 5 Gy", 0.1)])
+def test_a_goals_uncertainty_is_that_of_its_worst_scenarios(goal, expected):
+    doses, structure = np.random.default_rng(0).permutation(21), Structure("", np.arange(2), np.ones(2), 0.01)
+    histograms = [dvh(np.array([gy, gy + 0.5]), structure) for gy in doses]
+    assert pooled_error(Goal.parse(goal), histograms, np.where(doses > 12, 0.4, 0.1), 50) == pytest.approx(expected)
 
 
 @given(st.integers(0, 1000), st.integers(1, 400))

@@ -111,12 +111,11 @@ class Verifier:
         noise = tuple(one.protons for one in each), tuple(one.uncertainty_percent for one in each)
         doses = ScenarioDoses(box, scenarios, kept)
         whole = Evaluation(calculator.name, nominal, doses, series(), (), *noise, extremes, views, more)
-        errors = zip(self.goals, np.transpose([one.errors for one in each]), strict=True)
-        pooled = (pooled_error(goal, whole.dvhs[goal.roi], own, self.prescription_gy) for goal, own in errors)
-        verdicts = (
-            evolve(judge(goal, whole.histograms(goal), scenarios, self.prescription_gy), error=error)
-            for goal, error in zip(self.goals, pooled, strict=True)
-        )
+        verdicts = []
+        for goal, errors in zip(self.goals, np.transpose([one.errors for one in each]), strict=True):
+            verdict = judge(goal, whole.histograms(goal), scenarios, self.prescription_gy)
+            error = pooled_error(goal, whole.dvhs[goal.roi], errors, self.prescription_gy)
+            verdicts.append(evolve(verdict, error=error))
         return evolve(whole, verdicts=tuple(verdicts))
 
     def _reduced(self, dose: Dose, image: str) -> Reduced:
